@@ -1,0 +1,71 @@
+"""From a folder of labelled photos to a fast int8 GoogLeNet, for a phone and a server.
+
+Names are imported on first use, so running a `.tflite` never loads TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from keras_googlenet.models.googlenet import GoogLeNet as GoogLeNet
+    from keras_googlenet.models.cost import count_cost as count_cost
+    from keras_googlenet.models.storage import load_model as load_model
+    from keras_googlenet.data.dataset import load_dataset as load_dataset
+    from keras_googlenet.data.dataset import Dataset as Dataset
+    from keras_googlenet.data.sources import check_data as check_data
+    from keras_googlenet.data.augmentation import Augmentation as Augmentation
+    from keras_googlenet.training.recipes import Recipe as Recipe
+    from keras_googlenet.training.recipes import RECIPES as RECIPES
+    from keras_googlenet.training.compiling import compile_model as compile_model
+    from keras_googlenet.training.fitting import train as train
+    from keras_googlenet.optimization.search import compress as compress
+    from keras_googlenet.optimization.options import ExportOptions as ExportOptions
+    from keras_googlenet.bundle.exporting import export as export
+    from keras_googlenet.bundle.job import run as run
+    from keras_googlenet.bundle.report import Report as Report
+    from keras_googlenet.bundle.opening import open_model as open_model
+    from keras_googlenet.bundle.opening import evaluate as evaluate
+    from keras_googlenet.bundle.benchmark import benchmark as benchmark
+    from keras_googlenet.runtime.classifier import Classifier as Classifier
+    from keras_googlenet.runtime.prediction import Ensemble as Ensemble
+    from keras_googlenet.errors import UsageError as UsageError
+    from keras_googlenet.errors import CheckError as CheckError
+
+_MODULES = {
+    "GoogLeNet": "models.googlenet",
+    "count_cost": "models.cost",
+    "load_model": "models.storage",
+    "load_dataset": "data.dataset",
+    "Dataset": "data.dataset",
+    "check_data": "data.sources",
+    "Augmentation": "data.augmentation",
+    "Recipe": "training.recipes",
+    "RECIPES": "training.recipes",
+    "compile_model": "training.compiling",
+    "train": "training.fitting",
+    "compress": "optimization.search",
+    "ExportOptions": "optimization.options",
+    "export": "bundle.exporting",
+    "run": "bundle.job",
+    "Report": "bundle.report",
+    "open_model": "bundle.opening",
+    "evaluate": "bundle.opening",
+    "benchmark": "bundle.benchmark",
+    "Classifier": "runtime.classifier",
+    "Ensemble": "runtime.prediction",
+    "UsageError": "errors",
+    "CheckError": "errors",
+}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from keras_googlenet.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The main job, opening a model of any kind, and the report."""

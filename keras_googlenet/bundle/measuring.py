@@ -1,0 +1,131 @@
+"""Takes the measurements that go into the report."""
+
+import dataclasses
+import datetime
+import gzip
+import importlib.metadata
+import platform
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_googlenet import __version__
+from keras_googlenet.bundle.benchmark import benchmark
+from keras_googlenet.bundle.report import Report
+from keras_googlenet.conversion.checks import Check
+from keras_googlenet.conversion.comparison import Comparison
+from keras_googlenet.conversion.predictors import KerasPredictor
+from keras_googlenet.data.dataset import Dataset
+from keras_googlenet.models.cost import count_cost
+from keras_googlenet.optimization.options import ExportOptions
+from keras_googlenet.optimization.search import Compression
+from keras_googlenet.runtime.classifier import Classifier
+from keras_googlenet.runtime.evaluation import tally
+from keras_googlenet.runtime.flatbuffer import read_contents
+
+PACKAGES = ("tensorflow", "keras", "ai-edge-litert", "numpy", "pillow")
+NAMED_LAYERS = 5
+
+
+def latency(file: Path) -> dict[str, Any]:
+    (result,) = benchmark(file, threads=[1])
+    return {
+        name: value
+        for name, value in dataclasses.asdict(result).items()
+        if name not in ("model", "size_mb")
+    }
+
+
+def build_report(
+    trained: keras.Model,
+    compression: Compression,
+    content: bytes,
+    data: Dataset | None,
+    options: ExportOptions,
+    version: int,
+    checks: list[Check],
+    timing: dict[str, Any],
+    rounding: dict[str, float],
+    training: dict[str, Any] | None,
+) -> Report:
+    contents = read_contents(content)
+    return Report(
+        version=version,
+        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        labels=list(compression.labels),
+        settings=dataclasses.asdict(options)
+        | {"max_macs": options.mac_budget, "tight_budget": options.is_tight},
+        versions={"keras-googlenet": __version__, "python": platform.python_version()}
+        | {name: importlib.metadata.version(name) for name in PACKAGES},
+        model={
+            "input_size": list(compression.chosen.graph.size),
+            "macs": contents.cost.macs,
+            "trained_macs": count_cost(trained).macs,
+            "weights": contents.cost.weights,
+            "size_mb": len(content) / 1e6,
+            "gzipped_mb": len(gzip.compress(content, 6)) / 1e6,
+            "ops": contents.ops,
+            "steps": list(compression.chosen.steps),
+            "rounding_errors": dict(list(rounding.items())[:NAMED_LAYERS]),
+        },
+        latency=timing,
+        accuracy=_accuracy(trained, compression, content, data) if data else None,
+        checks=[dataclasses.asdict(check) for check in checks],
+        candidates=_candidates(compression),
+        data=data.inspection.summary() if data else None,
+        training=training,
+    )
+
+
+def _accuracy(
+    trained: keras.Model, compression: Compression, content: bytes, data: Dataset
+) -> dict[str, Any]:
+    """Scores `test`, once and after every decision, or else reports on `validation`."""
+    result = {
+        "against_trained": _described(compression.chosen.comparison),
+        "quantization": _described(compression.quantization),
+    }
+    split = "test" if data.labelled("test") else "validation"
+    if photos := data.labelled(split):
+        result["split"] = split
+        for name, model in (
+            ("exported", Classifier(content)),
+            ("trained", KerasPredictor(trained, compression.labels)),
+        ):
+            result[name] = tally(
+                compression.labels, photos, data.probabilities(model, photos)
+            ).summary()
+    return result
+
+
+def _described(comparison: Comparison | None) -> Any:
+    return comparison and dataclasses.asdict(comparison) | {
+        "drop": comparison.drop,
+        "text": comparison.describe(),
+    }
+
+
+def _candidates(compression: Compression) -> list[dict[str, Any]]:
+    rows = []
+    for candidate in compression.candidates:
+        truths, answers, comparison = (
+            compression.truths,
+            candidate.probabilities,
+            candidate.comparison,
+        )
+        top1 = None
+        if comparison and comparison.has_labels and truths is not None and answers is not None:
+            top1 = float((answers.argmax(1) == truths)[truths >= 0].mean())
+        rows.append(
+            {
+                "chosen": candidate is compression.chosen,
+                "input_size": list(candidate.graph.size),
+                "macs": candidate.macs,
+                "latency_ms": candidate.latency_ms,
+                "validation_top1": top1,
+                "against_trained": _described(comparison),
+                "steps": list(candidate.steps),
+            }
+        )
+    return rows

@@ -1,0 +1,107 @@
+"""Opens a MODEL argument of any kind. TensorFlow is imported only for the kinds that need it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from keras_googlenet.data.sources import PathLike, list_photos
+from keras_googlenet.errors import UsageError
+from keras_googlenet.runtime.classifier import Classifier
+from keras_googlenet.runtime.cost import Cost
+from keras_googlenet.runtime.flatbuffer import read_contents
+from keras_googlenet.runtime.evaluation import Evaluation, evaluate_photos
+from keras_googlenet.runtime.inspection import PRECEDENCE
+from keras_googlenet.runtime.labels import UNNAMED, LabelSource
+from keras_googlenet.runtime.prediction import Ensemble, Predictor
+from keras_googlenet.runtime.progress import logger
+from keras_googlenet.runtime.workspace import REPORT_FILE, TFLITE_FILE, TRAINED_FILE, read_versioned
+
+KINDS = "a bundle folder, a .tflite or .keras file, or a SavedModel folder"
+
+
+def locate_model(model: PathLike) -> Path:
+    """Returns the `.tflite`, `.keras` file or SavedModel folder that a MODEL argument means."""
+    path = Path(model)
+    if not path.exists():
+        raise UsageError(f"No model at {path}. Expected {KINDS}.")
+    if path.is_file():
+        if path.suffix.lower() not in (".tflite", ".keras"):
+            raise UsageError(f"{path} is not a model. Expected {KINDS}.")
+        return path
+    if (path / REPORT_FILE).exists():
+        read_versioned(path / REPORT_FILE)
+    versions = sorted((p for p in path.iterdir() if p.name.isdecimal()), key=lambda p: -int(p.name))
+    for folder in (path, *versions):
+        if (folder / "saved_model.pb").exists():
+            return folder
+        for name in (TFLITE_FILE, TRAINED_FILE):
+            if (folder / name).exists():
+                return folder / name
+    raise UsageError(f"{path} holds no model. Expected {KINDS}.")
+
+
+def open_model(model: PathLike, labels: LabelSource | None = None, threads: int = 1) -> Predictor:
+    """Opens a bundle folder, `.tflite`, `.keras` file or SavedModel for prediction.
+
+    Args:
+        model: Its path. A bundle's `.tflite` is used.
+        labels: The class names, or a file of them, for a model that carries none.
+        threads: The threads for one inference of a `.tflite`.
+
+    Raises:
+        UsageError: If it is missing, damaged, of another kind or has no labels.
+    """
+    path = locate_model(model)
+    if path.suffix.lower() == ".tflite":
+        return Classifier(path, labels, threads)
+    from keras_googlenet.conversion import predictors
+
+    if path.is_dir():
+        return predictors.SavedModelPredictor(path, labels)
+    return predictors.KerasPredictor(predictors.load_model(path), labels, path)
+
+
+def summarize(model: PathLike) -> Cost:
+    """Counts the cost of `"googlenet"`, the paper's network, or of a model on disk."""
+    path = None if model == "googlenet" else locate_model(model)
+    if path is not None and path.suffix.lower() != ".keras":
+        # Each of our SavedModels has the same network beside it as a .tflite.
+        if path.is_dir() and not (path := path / TFLITE_FILE).exists():
+            raise UsageError(
+                f"Cannot count the layers of the SavedModel {model}. Pass its .keras or .tflite file."
+            )
+        return read_contents(Classifier(path, UNNAMED).content).cost
+    from keras_googlenet.models import cost, googlenet, storage
+
+    return cost.count_cost(storage.load_model(path) if path else googlenet.GoogLeNet(weights=None))
+
+
+def evaluate(
+    models: PathLike | Predictor | Sequence[PathLike | Predictor],
+    data: PathLike,
+    *,
+    split: str | None = None,
+    labels: LabelSource | None = None,
+    data_dir: PathLike | None = None,
+) -> Evaluation:
+    """Scores a model, or the ensemble of several, on labelled photos.
+
+    Args:
+        models: Anything that `open_model` opens or returns, or a list of those.
+        data: A folder or `"tfds:NAME"`. Its classes may be any subset of the model's.
+        split: `test`, `validation` or `train`. The default is the first of these that exists.
+        labels: The class names, or a file of them, for models that carry none.
+        data_dir: Where TFDS keeps its sets.
+    """
+    given = [models] if isinstance(models, (str, os.PathLike, Predictor)) else models
+    members = [
+        model if isinstance(model, Predictor) else open_model(model, labels) for model in given
+    ]
+    splits = list_photos(data, data_dir).splits
+    labelled = [name for name in PRECEDENCE if any(photo.label for photo in splits.get(name, ()))]
+    split = split or next(iter(labelled or splits))
+    if split not in splits:
+        raise UsageError(f"{data} has no {split} split. It has: {', '.join(splits)}.")
+    if len(splits) > 1:
+        logger.info("Scoring the %s split", split)
+    return evaluate_photos(members[0] if len(members) == 1 else Ensemble(members), splits[split])

@@ -1,0 +1,1 @@
+"""The commands. Each module parses its flags, calls the library and prints the result."""

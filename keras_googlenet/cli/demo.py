@@ -1,0 +1,18 @@
+"""Try the whole job on built-in handwritten digits, with no network."""
+
+from argparse import ArgumentParser, Namespace
+
+from keras_googlenet.cli.export import print_report
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", default="googlenet-demo", metavar="DIR", help="default: googlenet-demo"
+    )
+
+
+def execute(arguments: Namespace) -> None:
+    from keras_googlenet.bundle.demo import run_demo
+
+    report, photos = run_demo(arguments.out)
+    print_report(report, arguments.out, arguments.json, min((photos / "test" / "7").iterdir()))

@@ -1,0 +1,1 @@
+"""Writes TFLite files and SavedModels, and checks what was written."""

@@ -1,0 +1,82 @@
+"""Compares two models photo by photo, allowing for the luck of a small validation set."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+Z_ONE_SIDED_95 = 1.645
+FORGIVEN_PHOTOS = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """How a model's answers differ from a reference's.
+
+    Attributes:
+        count: The photos compared.
+        changed: Those whose top class differs.
+        labelled: Those that have a label.
+        lost: Labelled photos that only the reference gets right.
+        gained: Labelled photos that only the model gets right.
+        expected_drop: The top-1 accuracy that the changed answers should cost, going by the
+            reference's own probabilities. It needs no labels, and varies far less than a count.
+        expected_error: Its standard error.
+        divergence: The mean Kullback-Leibler divergence from the reference.
+    """
+
+    count: int
+    changed: int
+    labelled: int
+    lost: int
+    gained: int
+    expected_drop: float
+    expected_error: float
+    divergence: float
+
+    @property
+    def has_labels(self) -> bool:
+        return 2 * self.labelled >= self.count
+
+    @property
+    def drop(self) -> float:
+        """The accuracy lost, as a fraction: counted if most photos have labels, else expected."""
+        return (self.lost - self.gained) / self.labelled if self.has_labels else self.expected_drop
+
+    @property
+    def error(self) -> float:
+        """The standard error of `drop`."""
+        return (
+            math.sqrt(self.lost + self.gained) / self.labelled
+            if self.has_labels
+            else self.expected_error
+        )
+
+    def is_within(self, allowed: float) -> bool:
+        """Is False only when the drop is over `allowed` by more than sampling noise explains."""
+        few = FORGIVEN_PHOTOS / (self.labelled if self.has_labels else self.count)
+        return self.drop <= allowed + max(Z_ONE_SIDED_95 * self.error, few) + 1e-9
+
+    def describe(self) -> str:
+        agreement = f"{self.count - self.changed} of {self.count} answers agree"
+        if not self.has_labels:
+            return f"{agreement}; expected change {-100 * self.drop:+.1f} points"
+        return f"{0 - 100 * self.drop:+.1f} points ({self.lost} photos lost, {self.gained} gained); {agreement}"
+
+
+def compare(reference: np.ndarray, probabilities: np.ndarray, truths: np.ndarray) -> Comparison:
+    """Compares probabilities, (photos, classes). A truth of -1 means that a photo has no label."""
+    before, after = reference.argmax(1), probabilities.argmax(1)
+    regret = reference.max(1) - reference[np.arange(len(after)), after]
+    return Comparison(
+        count=len(truths),
+        changed=int((before != after).sum()),
+        labelled=int((truths >= 0).sum()),
+        lost=int(((before == truths) & (after != truths)).sum()),
+        gained=int(((before != truths) & (after == truths)).sum()),
+        expected_drop=float(regret.mean()),
+        expected_error=float(regret.std() / math.sqrt(len(regret))),
+        divergence=float(
+            (reference * np.log((reference + 1e-7) / (probabilities + 1e-7))).sum(1).mean()
+        ),
+    )

@@ -1,0 +1,167 @@
+"""`runtime.images` in TensorFlow ops, since a stock TF Serving has nowhere else to read a photo.
+
+It takes JPEG and PNG. TensorFlow's GIF and BMP decoders get transparency and palettes wrong, and
+older servers have no others, so those are refused.
+"""
+
+import functools
+import math
+
+import tensorflow as tf
+
+from keras_googlenet.runtime import images
+
+JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+APP1, START_OF_SCAN = 0xE1, 0xDA
+EXIF_HEADER = b"Exif\0\0"
+ORIENTATION_TAG = 0x0112
+JPEG_RATIOS = (1, 2, 4, 8)
+
+
+def load_pixels(content: tf.Tensor, size: images.Size) -> tf.Tensor:
+    """Returns float32 pixels, (height, width, 3), for one encoded file."""
+    is_jpeg = _starts(content, 0, JPEG)
+    known = tf.Assert(
+        is_jpeg | _starts(content, 0, PNG), ["The image must be a JPEG or a PNG file."]
+    )
+    with tf.control_dependencies([known]):
+        image, exif = tf.cond(
+            tf.identity(is_jpeg),
+            lambda: (_decode_jpeg(content, images.resized_side(size)), jpeg_exif(content)),
+            lambda: (_decode_png(content), png_exif(content)),
+        )
+    return _center_crop(_upright(image, orientation(exif)), size)
+
+
+def jpeg_exif(content: tf.Tensor) -> tf.Tensor:
+    """Returns a JPEG's EXIF block, or an empty string."""
+
+    def is_exif(at: tf.Tensor) -> tf.Tensor:
+        return _starts(content, at, bytes([0xFF, APP1])) & _starts(content, at + 4, EXIF_HEADER)
+
+    def goes_on(at: tf.Tensor) -> tf.Tensor:
+        return (
+            _starts(content, at, b"\xff")
+            & (_number(content, at + 1, 1) != START_OF_SCAN)
+            & ~is_exif(at)
+        )
+
+    def next_segment(at: tf.Tensor) -> list[tf.Tensor]:
+        padding = _starts(content, at, b"\xff\xff")
+        return [at + tf.where(padding, tf.constant(1, tf.int64), 2 + _number(content, at + 2, 2))]
+
+    (at,) = tf.while_loop(
+        goes_on, next_segment, [tf.constant(2, tf.int64)], maximum_iterations=4096
+    )
+    return tf.where(is_exif(at), _slice(content, at + 10, _number(content, at + 2, 2) - 8), b"")
+
+
+def png_exif(content: tf.Tensor) -> tf.Tensor:
+    """Returns a PNG's EXIF block, or an empty string."""
+    length = tf.cast(tf.strings.length(content), tf.int64)
+    (at,) = tf.while_loop(
+        lambda at: (at < length) & ~_starts(content, at + 4, b"eXIf"),
+        lambda at: [at + 12 + _number(content, at, 4)],
+        [tf.constant(len(PNG), tf.int64)],
+        maximum_iterations=16384,
+    )
+    return _slice(content, at + 8, _number(content, at, 4))
+
+
+def orientation(exif: tf.Tensor) -> tf.Tensor:
+    """Returns the EXIF orientation, 1 to 8. It is 1 where there is none or it makes no sense."""
+    little = _starts(exif, 0, b"II")
+    directory = _number(exif, 4, 4, little)
+    table = tf.io.decode_raw(
+        _slice(exif, directory + 2, 12 * _number(exif, directory, 2, little)), tf.uint8
+    )
+    entries = tf.reshape(table[: tf.size(table) // 12 * 12], (-1, 12))
+    tags, kinds, short, long = (
+        _integers(entries[:, a:b], little) for a, b in ((0, 2), (2, 4), (8, 10), (8, 12))
+    )
+    values = tf.where(kinds == 4, long, short)  # It should be 16 bits; some cameras write 32.
+    found = (tags == ORIENTATION_TAG) & (values <= 8)
+    return tf.maximum(
+        tf.reduce_max(tf.where(found & (little | _starts(exif, 0, b"MM")), values, 1)), 1
+    )
+
+
+def _decode_jpeg(content: tf.Tensor, short_side: int) -> tf.Tensor:
+    shape = tf.image.extract_jpeg_shape(content, tf.int64)
+    with tf.control_dependencies([_within_limit(shape[0], shape[1])]):
+        room = tf.reduce_min(shape[:2]) // math.ceil(short_side * images.DRAFT_MARGIN)
+    decode = functools.partial(
+        tf.io.decode_jpeg, content, channels=3, dct_method="INTEGER_ACCURATE"
+    )
+    choice = tf.reduce_sum(tf.cast(room >= JPEG_RATIOS[1:], tf.int32))
+    return tf.switch_case(choice, [functools.partial(decode, ratio=ratio) for ratio in JPEG_RATIOS])
+
+
+def _decode_png(content: tf.Tensor) -> tf.Tensor:
+    with tf.control_dependencies([_within_limit(_number(content, 20, 4), _number(content, 16, 4))]):
+        pixels = tf.io.decode_png(content, channels=4)
+
+    def over_white() -> tf.Tensor:
+        ink = tf.cast(255 - pixels[..., :3], tf.int32) * tf.cast(pixels[..., 3:], tf.int32)
+        return 255 - tf.cast((ink + 127) // 255, tf.uint8)
+
+    return tf.cond(tf.reduce_min(pixels[..., 3]) == 255, lambda: pixels[..., :3], over_white)
+
+
+def _within_limit(height: tf.Tensor, width: tf.Tensor) -> tf.Operation:
+    pixels = tf.cast(height, tf.float64) * tf.cast(width, tf.float64)
+    return tf.Assert(
+        pixels <= images.MAX_PIXELS,
+        [f"The image is over the limit of {images.MAX_PIXELS // 10**6} megapixels."],
+    )
+
+
+def _upright(image: tf.Tensor, code: tf.Tensor) -> tf.Tensor:
+    image = tf.cond(code >= 5, lambda: tf.transpose(image, (1, 0, 2)), lambda: image)
+    for axis, codes in enumerate(([3, 4, 7, 8], [2, 3, 6, 7])):
+        image = tf.cond(
+            tf.reduce_any(code == codes),
+            functools.partial(tf.reverse, image, [axis]),
+            functools.partial(tf.identity, image),
+        )
+    return image
+
+
+def _center_crop(image: tf.Tensor, size: images.Size) -> tf.Tensor:
+    sides = tf.cast(tf.shape(image)[:2], tf.float64)
+    full = tf.round(
+        sides * tf.reduce_max([round(side / images.CROP_FRACTION) for side in size] / sides)
+    )
+    pixels = tf.raw_ops.ScaleAndTranslate(
+        images=image[None],
+        size=size,
+        scale=tf.cast(full / sides, tf.float32),
+        translation=-tf.cast((full - size) // 2, tf.float32),
+        kernel_type="triangle",
+        antialias=True,
+    )
+    return tf.ensure_shape(tf.round(pixels[0]), (*size, 3))
+
+
+def _slice(content: tf.Tensor, at: tf.Tensor | int, length: tf.Tensor | int) -> tf.Tensor:
+    """Returns the bytes at an offset. Past the end there are none."""
+    at = tf.minimum(tf.cast(at, tf.int64), tf.cast(tf.strings.length(content), tf.int64))
+    return tf.strings.substr(content, at, tf.maximum(tf.cast(length, tf.int64), 0))
+
+
+def _starts(content: tf.Tensor, at: tf.Tensor | int, prefix: bytes) -> tf.Tensor:
+    return _slice(content, at, len(prefix)) == prefix
+
+
+def _number(
+    content: tf.Tensor, at: tf.Tensor | int, length: int, little: tf.Tensor | bool = False
+) -> tf.Tensor:
+    """Reads an unsigned integer. Missing bytes count as zero."""
+    return _integers(
+        tf.io.decode_raw(_slice(content, at, length), tf.uint8, fixed_length=length), little
+    )
+
+
+def _integers(digits: tf.Tensor, little: tf.Tensor | bool) -> tf.Tensor:
+    places = tf.constant([256**place for place in range(digits.shape[-1])], tf.int64)
+    return tf.reduce_sum(tf.cast(digits, tf.int64) * tf.where(little, places, places[::-1]), -1)

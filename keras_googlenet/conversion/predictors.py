@@ -1,0 +1,116 @@
+"""Predictors for the kinds of model that need TensorFlow."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf import saved_model_pb2
+
+from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, PIXELS_SIGNATURE, graph_ops
+from keras_googlenet.errors import UsageError
+from keras_googlenet.models.auxiliary import main_output
+from keras_googlenet.models.storage import load_model as load_model
+from keras_googlenet.models.storage import model_labels
+from keras_googlenet.runtime.labels import LABELS_FILE, LabelSource, parse_labels, resolve_labels
+from keras_googlenet.runtime.prediction import Predictor, as_probabilities
+
+BATCH = 8
+# A SavedModel is a program. A classifier needs none of the ops that reach outside it.
+UNSAFE_OPS = ("PyFunc", "ReadFile", "WriteFile", "MatchingFiles", "Print", "Dataset", "Reader", "Debug", "Rpc", "Writer", "Summary", "FromTextFile", "ImmutableConst")  # fmt: skip
+
+
+class KerasPredictor(Predictor):
+    """A Keras model that takes raw RGB pixels, 0-255."""
+
+    batch_size = BATCH
+
+    def __init__(
+        self, model: keras.Model, labels: LabelSource | None = None, name: object = "The model"
+    ) -> None:
+        output = main_output(model)
+        self.size = _input_size(model.inputs[0].shape, output.shape, name)
+        self.labels = resolve_labels(labels, model_labels(model), output.shape[-1], name)
+        self.model = keras.Model(model.inputs[0], output)
+        signature = [tf.TensorSpec((None, *self.size, 3), tf.uint8)]
+        function = tf.function(
+            lambda pixels: self.model(tf.cast(pixels, tf.float32)), signature, autograph=False
+        )
+        self._function = function.get_concrete_function()
+
+    def run(self, batch: Sequence[np.ndarray]) -> np.ndarray:
+        return as_probabilities(
+            self._function(tf.constant(np.stack(batch))).numpy().astype(np.float32)
+        )
+
+
+class SavedModelPredictor(Predictor):
+    """A SavedModel with a signature from pixels to probabilities."""
+
+    batch_size = BATCH
+
+    def __init__(self, folder: Path, labels: LabelSource | None = None) -> None:
+        try:
+            ops = graph_ops(
+                saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+            )
+            if unsafe := sorted(op for op in ops if any(word in op for word in UNSAFE_OPS)):
+                raise UsageError(
+                    f"{folder} is not loaded, since it has ops that reach outside the model: {unsafe}."
+                )
+            self._loaded = tf.saved_model.load(str(folder))
+            signatures = self._loaded.signatures
+            self._function = signatures[
+                PIXELS_SIGNATURE if PIXELS_SIGNATURE in signatures else "serving_default"
+            ]
+            ((self._input_name, self._input),) = self._function.structured_input_signature[
+                1
+            ].items()
+        except UsageError:
+            raise
+        except (
+            DecodeError,
+            OSError,
+            KeyError,
+            IndexError,
+            ValueError,
+            RuntimeError,
+            tf.errors.OpError,
+        ) as error:
+            raise UsageError(
+                f"{folder} is damaged, or is not a SavedModel with one image input ({error})."
+            ) from error
+        outputs = self._function.structured_outputs
+        if "probabilities" not in outputs and len(outputs) > 1:
+            raise UsageError(
+                f"{folder} has the outputs {sorted(outputs)}. Expected one, or one named probabilities."
+            )
+        self._output_name = "probabilities" if "probabilities" in outputs else next(iter(outputs))
+        shape = outputs[self._output_name].shape
+        self.size = _input_size(self._input.shape, shape, folder)
+        file = folder / EXTRA_FOLDER / LABELS_FILE
+        self.labels = resolve_labels(
+            labels,
+            parse_labels(file.read_bytes(), file) if file.exists() else None,
+            shape[-1],
+            folder,
+        )
+
+    def run(self, batch: Sequence[np.ndarray]) -> np.ndarray:
+        pixels = tf.cast(np.stack(batch), self._input.dtype)
+        return as_probabilities(
+            self._function(**{self._input_name: pixels})[self._output_name].numpy()
+        )
+
+
+def _input_size(
+    inputs: Sequence[int | None], outputs: Sequence[int | None], name: object
+) -> tuple[int, int]:
+    if len(inputs) != 4 or inputs[3] != 3 or len(outputs) != 2 or (outputs[1] or 0) < 2:
+        raise UsageError(
+            f"{name} is not an image classifier: expected (batch, height, width, 3) to (batch, classes), "
+            f"not {tuple(inputs)} to {tuple(outputs)}."
+        )
+    return inputs[1] or 224, inputs[2] or 224

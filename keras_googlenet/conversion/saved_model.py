@@ -1,0 +1,97 @@
+"""Writes a SavedModel that a stock TF Serving can load, and reads one back."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from keras_googlenet.conversion.decoding import load_pixels
+
+EXTRA_FOLDER = "assets.extra"
+BYTES_SIGNATURE, PIXELS_SIGNATURE, CLASSIFY_SIGNATURE = "serving_default", "pixels", "classify"
+EXAMPLE_FEATURE = "image/encoded"
+TOP = 5
+
+
+def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -> None:
+    """Writes a float model with signatures for encoded files, uint8 pixels and tf.Examples."""
+    size = model.input_shape[1:3]
+    images = tf.TensorSpec((*size, 3), tf.float32)
+
+    @tf.function(input_signature=[tf.TensorSpec((None, *size, 3), tf.float32)], autograph=False)
+    def answer(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        probabilities = model(pixels, training=False)
+        scores, indices = tf.math.top_k(probabilities, min(TOP, len(labels)))
+        return {
+            "probabilities": probabilities,
+            "labels": tf.gather(list(labels), indices),
+            "scores": scores,
+        }
+
+    @tf.function(input_signature=[tf.TensorSpec((None,), tf.string)], autograph=False)
+    def decode(files: tf.Tensor) -> tf.Tensor:
+        return tf.map_fn(
+            lambda file: load_pixels(file, size),
+            files,
+            fn_output_signature=images,
+            parallel_iterations=4,
+        )
+
+    def from_bytes(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(decode(image_bytes))
+
+    def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(tf.cast(pixels, tf.float32))
+
+    def from_examples(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        parsed = tf.io.parse_example(
+            inputs, {EXAMPLE_FEATURE: tf.io.FixedLenFeature((), tf.string)}
+        )
+        result = from_bytes(parsed[EXAMPLE_FEATURE])
+        return {"classes": result["labels"], "scores": result["scores"]}
+
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    for name, function, spec in (
+        (BYTES_SIGNATURE, from_bytes, tf.TensorSpec((None,), tf.string, "image_bytes")),
+        (PIXELS_SIGNATURE, from_pixels, tf.TensorSpec((None, *size, 3), tf.uint8, "pixels")),
+        (CLASSIFY_SIGNATURE, from_examples, tf.TensorSpec((None,), tf.string, "inputs")),
+    ):
+        archive.add_endpoint(name, tf.function(function, autograph=False), [spec])
+    archive.write_out(str(folder), verbose=False)
+    methods = tf.compat.v1.saved_model.signature_def_utils.MethodNameUpdater(str(folder))
+    methods.replace_method_name(CLASSIFY_SIGNATURE, tf.saved_model.CLASSIFY_METHOD_NAME)
+    methods.save()
+    _write_warm_up(folder, size)
+
+
+def _write_warm_up(folder: Path, size: tuple[int, int]) -> None:
+    """Has the server run each signature once before it takes traffic."""
+    from tensorflow_serving.apis import prediction_log_pb2
+
+    pixels = np.full((*size, 3), 128, np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG")
+    requests: list[tuple[str, str, Any]] = [
+        (BYTES_SIGNATURE, "image_bytes", [file.getvalue()]),
+        (PIXELS_SIGNATURE, "pixels", pixels[None]),
+    ]
+    (folder / EXTRA_FOLDER).mkdir()
+    with tf.io.TFRecordWriter(str(folder / EXTRA_FOLDER / "tf_serving_warmup_requests")) as writer:
+        for signature, name, value in requests:
+            log = prediction_log_pb2.PredictionLog()
+            log.predict_log.request.model_spec.signature_name = signature
+            log.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
+            writer.write(log.SerializeToString())
+
+
+def graph_ops(saved: Any) -> set[str]:
+    """Returns a SavedModel proto's ops. Its own `stripped_op_list` misses those in loop bodies."""
+    graphs = [meta.graph_def for meta in saved.meta_graphs]
+    bodies = [function.node_def for graph in graphs for function in graph.library.function]
+    return {node.op for nodes in (*bodies, *(graph.node for graph in graphs)) for node in nodes}

@@ -1,0 +1,1 @@
+"""Turns a folder or a TFDS set into `tf.data` pipelines."""

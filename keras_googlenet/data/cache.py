@@ -1,0 +1,50 @@
+"""Keeps small copies of large photos on disk, so that each is decoded once and not every epoch."""
+
+import numpy as np
+from PIL import Image
+
+from keras_googlenet.runtime import images
+from keras_googlenet.runtime.photos import Blob, Photo, Spool
+
+LARGE_PIXELS = 500_000
+# Small crops of a reduced photo still need detail.
+TRAINING_HEADROOM = 1.25
+
+
+class PhotoCache:
+    """Reads photos for training and scoring. Small ones are quick to decode, and are not copied."""
+
+    def __init__(self, image_size: int) -> None:
+        self._training_side = round(images.resized_side((image_size,) * 2) * TRAINING_HEADROOM)
+        self._spool = Spool()
+        self._copies: dict[object, tuple[Blob, tuple[int, int]]] = {}
+
+    def for_training(self, photo: Photo) -> Image.Image:
+        """Returns the whole photo, reduced if it is large."""
+        if copy := self._copies.get(photo.digest):
+            return Image.frombytes("RGB", copy[1], copy[0].read())
+        image, large = _decode(photo, self._training_side)
+        if large:
+            scale = min(1.0, self._training_side / min(image.size))
+            image = image.resize(
+                (round(image.width * scale), round(image.height * scale)), Image.Resampling.BILINEAR
+            )
+            self._copies[photo.digest] = self._spool.add(image.tobytes()), image.size
+        return image
+
+    def for_scoring(self, photo: Photo, size: images.Size) -> np.ndarray:
+        """Returns exactly the pixels that `predict` would give the model."""
+        if copy := self._copies.get((photo.digest, size)):
+            return np.frombuffer(copy[0].read(), np.uint8).reshape(*size, 3)
+        image, large = _decode(photo, images.resized_side(size))
+        pixels = images.center_crop(image, size)
+        if large:
+            self._copies[photo.digest, size] = self._spool.add(pixels.tobytes()), size
+        return pixels
+
+
+def _decode(photo: Photo, short_side: int) -> tuple[Image.Image, bool]:
+    source = photo.source
+    with images.opened(source) as header:
+        large = header.width * header.height > LARGE_PIXELS
+    return images.decode(source, short_side), large

@@ -1,0 +1,23 @@
+"""Opens a DATA argument of either kind. A folder needs no TensorFlow."""
+
+import os
+
+from keras_googlenet.data.tfds import list_tfds
+from keras_googlenet.runtime.folders import list_folder
+from keras_googlenet.runtime.inspection import Inspection, inspect_photos
+from keras_googlenet.runtime.photos import Listing
+
+TFDS_PREFIX = "tfds:"
+
+PathLike = str | os.PathLike[str]
+
+
+def list_photos(source: PathLike, data_dir: PathLike | None = None) -> Listing:
+    if str(source).startswith(TFDS_PREFIX):
+        return list_tfds(str(source).removeprefix(TFDS_PREFIX), data_dir)
+    return list_folder(source)
+
+
+def check_data(source: PathLike, data_dir: PathLike | None = None) -> Inspection:
+    """Decodes every photo of a folder or `"tfds:NAME"`, and returns the splits and the findings."""
+    return inspect_photos(list_photos(source, data_dir))

@@ -1,0 +1,1 @@
+"""Networks in the Keras functional API, their pretrained weights and their cost."""

@@ -1,0 +1,236 @@
+"""GoogLeNet, from Szegedy et al., "Going Deeper with Convolutions" (2014)."""
+
+import dataclasses
+import os
+from typing import Literal, NamedTuple
+
+import keras
+from keras import KerasTensor, layers
+
+from keras_googlenet.errors import UsageError
+from keras_googlenet.models import pretrained
+from keras_googlenet.models.auxiliary import MAIN, AuxiliaryModel
+from keras_googlenet.models.layers import FusedBatchNormalization, LocalResponseNormalization
+from keras_googlenet.runtime.images import MIN_SIZE
+
+MEAN_RGB = (123.0, 117.0, 104.0)
+PIXEL_SPREAD = 64.0
+
+
+class Widths(NamedTuple):
+    """One Inception module's filters, in the column order of the paper's Table 1."""
+
+    one: int
+    three_reduce: int
+    three: int
+    five_reduce: int
+    five: int
+    pool_proj: int
+
+
+TABLE_1 = {
+    "3a": Widths(64, 96, 128, 16, 32, 32),
+    "3b": Widths(128, 128, 192, 32, 96, 64),
+    "4a": Widths(192, 96, 208, 16, 48, 64),
+    "4b": Widths(160, 112, 224, 24, 64, 64),
+    "4c": Widths(128, 128, 256, 24, 64, 64),
+    "4d": Widths(112, 144, 288, 32, 64, 64),
+    "4e": Widths(256, 160, 320, 32, 128, 128),
+    "5a": Widths(256, 160, 320, 32, 128, 128),
+    "5b": Widths(384, 192, 384, 48, 128, 128),
+}
+POOL_AFTER = {"3b": "pool3", "4e": "pool4"}
+HEAD_AFTER = {"4a": "aux1", "4d": "aux2"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Blocks:
+    """The network's building blocks under one choice of options.
+
+    Attributes:
+        unit: The typical size of an activation. Caffe's weights work on unscaled pixels, while
+            fresh weights need inputs near 1.
+    """
+
+    normalization: str | None
+    width: float
+    unit: float
+
+    def filters(self, count: int) -> int:
+        """Scales a width from the paper to a multiple of 8, which fills vector registers."""
+        return max(8, round(count * self.width / 8) * 8)
+
+    def activate(self, layer: type, x: KerasTensor, name: str, **options: object) -> KerasTensor:
+        """Applies a convolution of any kind, then batch norm if it is on, then ReLU."""
+        if self.normalization != "batch":
+            return layer(activation="relu", name=name, **options)(x)
+        x = layer(use_bias=False, name=name, **options)(x)
+        x = FusedBatchNormalization(name=f"{name}_bn")(x)
+        return layers.ReLU(name=f"{name}_relu")(x)
+
+    def conv(
+        self, x: KerasTensor, filters: int, size: int, name: str, **options: object
+    ) -> KerasTensor:
+        options = {"padding": "same", "kernel_initializer": "he_normal"} | options
+        return self.activate(
+            layers.Conv2D, x, name, filters=self.filters(filters), kernel_size=size, **options
+        )
+
+    def lrn(self, x: KerasTensor, name: str) -> KerasTensor:
+        if self.normalization != "lrn":
+            return x
+        alpha = 2e-5 * (PIXEL_SPREAD / self.unit) ** 2
+        return LocalResponseNormalization(alpha=alpha, name=name)(x)
+
+    def stem(self, x: KerasTensor, kind: str) -> KerasTensor:
+        scale = self.unit / PIXEL_SPREAD
+        x = layers.Rescaling(scale, [-mean * scale for mean in MEAN_RGB], name="normalize")(x)
+        # Caffe pads by 3 on each side; `same` would pad by 2 and 3.
+        x = layers.ZeroPadding2D(3, name="conv1_pad")(x)
+        if kind == "separable":
+            x = layers.DepthwiseConv2D(
+                7, 2, depth_multiplier=8, use_bias=False, name="conv1_depthwise"
+            )(x)
+            x = self.conv(x, 64, 1, "conv1")
+        else:
+            x = self.conv(x, 64, 7, "conv1", strides=2, padding="valid")
+        x = self.lrn(max_pool(x, 2, "pool1"), "lrn1")
+        x = self.conv(x, 64, 1, "conv2_reduce")
+        x = self.conv(x, 192, 3, "conv2")
+        return max_pool(self.lrn(x, "lrn2"), 2, "pool2")
+
+    def inception(self, x: KerasTensor, widths: Widths, name: str) -> KerasTensor:
+        """Runs four filter sizes side by side and stacks them (the paper's Figure 2b)."""
+        one = self.conv(x, widths.one, 1, f"{name}_1x1")
+        three = self.conv(x, widths.three_reduce, 1, f"{name}_3x3_reduce")
+        three = self.conv(three, widths.three, 3, f"{name}_3x3")
+        five = self.conv(x, widths.five_reduce, 1, f"{name}_5x5_reduce")
+        five = self.conv(five, widths.five, 5, f"{name}_5x5")
+        pool = max_pool(x, 1, f"{name}_pool")
+        pool = self.conv(pool, widths.pool_proj, 1, f"{name}_pool_proj")
+        return layers.Concatenate(name=name)([one, three, five, pool])
+
+    def auxiliary_head(self, x: KerasTensor, classes: int, name: str) -> KerasTensor:
+        """Pools to a 4x4 grid, which at 224 is the paper's 5x5 pool with stride 3."""
+        strides = [max(1, (side - 2) // 4) for side in x.shape[1:3]]
+        window = [side - 3 * stride for side, stride in zip(x.shape[1:3], strides, strict=True)]
+        x = layers.AveragePooling2D(window, strides, name=f"{name}_pool")(x)
+        if self.unit != 1:  # By here, Caffe's activations have shrunk to an eighth.
+            x = layers.Rescaling(8 / self.unit, name=f"{name}_scale")(x)
+        x = self.conv(x, 128, 1, f"{name}_conv")
+        x = layers.Flatten(name=f"{name}_flatten")(x)
+        x = layers.Dense(self.filters(1024), activation="relu", name=f"{name}_dense")(x)
+        return classify(layers.Dropout(0.7, name=f"{name}_dropout")(x), classes, name)
+
+
+def max_pool(x: KerasTensor, stride: int, name: str) -> KerasTensor:
+    return layers.MaxPooling2D(3, stride, padding="same", name=name)(x)
+
+
+def classify(x: KerasTensor, classes: int, name: str) -> KerasTensor:
+    # A small start keeps a new head's noise out of pretrained layers.
+    start = keras.initializers.RandomNormal(stddev=0.002)
+    return layers.Dense(classes, "softmax", kernel_initializer=start, dtype="float32", name=name)(x)
+
+
+def GoogLeNet(  # noqa: N802
+    include_top: bool = True,
+    weights: str | os.PathLike[str] | None = "imagenet",
+    input_tensor: KerasTensor | None = None,
+    input_shape: tuple[int | None, int | None, int] | None = None,
+    pooling: Literal["avg", "max"] | None = None,
+    classes: int = 1000,
+    *,
+    auxiliary: bool = False,
+    stem: Literal["separable", "plain"] | None = None,
+    normalization: Literal["lrn", "batch"] | None = "lrn",
+    width: float = 1.0,
+    name: str = "googlenet",
+) -> keras.Model:
+    """Builds GoogLeNet (arXiv:1409.4842). It takes raw RGB pixels, 0-255.
+
+    Args:
+        include_top: Whether to end in the classifier.
+        weights: `"imagenet"`, None for random weights, the BVLC `.onnx` file, or a `.keras`
+            or `.weights.h5` file of a model with the same options. ImageNet's classifier is kept only
+            for 1000 classes.
+        input_tensor: A Keras tensor to use as the input.
+        input_shape: `(height, width, 3)`, each 64 or more. The default is 224x224.
+        pooling: Without the top: `"avg"`, `"max"`, or None for the last feature map.
+        classes: The number of classes.
+        auxiliary: Adds the training-only heads on 4a and 4d. See `AuxiliaryModel`.
+        stem: The first convolution. The default is `"separable"`, the paper's, except that the
+            ImageNet weights have a `"plain"` one.
+        normalization: `"lrn"` as in the paper, `"batch"`, which trains best from scratch, or None.
+        width: Multiplies every layer's filters.
+        name: The model's name.
+
+    Returns:
+        A functional model that outputs probabilities.
+
+    Raises:
+        UsageError: If an argument is invalid, or the weights cannot be had or do not fit.
+
+    Example:
+        >>> GoogLeNet(weights=None).count_params()
+        6991856
+    """
+    caffe = weights is not None and pretrained.is_caffe(weights)
+    stem = stem or ("plain" if caffe else "separable")
+    shape = tuple(input_shape or (224, 224, 3)) if input_tensor is None else input_tensor.shape[1:]
+    _require("stem", stem, ("separable", "plain"))
+    _require("normalization", normalization, ("lrn", "batch", None))
+    _require("pooling", pooling, ("avg", "max", None))
+    if (
+        len(shape) != 3
+        or shape[2] != 3
+        or any(side is not None and side < MIN_SIZE for side in shape[:2])
+    ):
+        raise UsageError(
+            f"`input_shape` must be (height, width, 3), with sides of {MIN_SIZE} or more. "
+            f"Received: {shape}"
+        )
+    if not width > 0 or classes < 2:
+        raise UsageError(
+            f"`width` must be above 0 and `classes` 2 or more. Received: {width} and {classes}"
+        )
+    if auxiliary and (not include_top or None in shape):
+        raise UsageError("`auxiliary=True` needs `include_top=True` and a fixed `input_shape`.")
+    if caffe and (stem, normalization, width) != ("plain", "lrn", 1.0):
+        raise UsageError(
+            "The ImageNet weights need stem='plain', normalization='lrn' and width=1. Received: "
+            f"{stem!r}, {normalization!r} and {width}. Pass `weights=None` to train from scratch."
+        )
+
+    # The plain stem with LRN is Caffe's network, whichever weights are loaded into it later.
+    unit = PIXEL_SPREAD if (stem, normalization) == ("plain", "lrn") else 1.0
+    blocks = Blocks(normalization, width, unit)
+    image = keras.Input(shape, name="image") if input_tensor is None else input_tensor
+    x = blocks.stem(image, stem)
+    heads = {}
+    for module, widths in TABLE_1.items():
+        x = blocks.inception(x, widths, f"inception_{module}")
+        if auxiliary and module in HEAD_AFTER:
+            heads[HEAD_AFTER[module]] = blocks.auxiliary_head(x, classes, HEAD_AFTER[module])
+        if module in POOL_AFTER:
+            x = max_pool(x, 2, POOL_AFTER[module])
+    if include_top or pooling == "avg":
+        x = layers.GlobalAveragePooling2D(name="pool5")(x)
+    elif pooling == "max":
+        x = layers.GlobalMaxPooling2D(name="pool5")(x)
+    if include_top:
+        x = classify(layers.Dropout(0.4, name="dropout")(x), classes, MAIN)
+
+    (source,) = keras.tree.flatten(keras.utils.get_source_inputs(image))
+    if heads:
+        model = AuxiliaryModel(source, {MAIN: x} | heads, name=name)
+    else:
+        model = keras.Model(source, x, name=name)
+    if weights is not None:
+        pretrained.load_weights(model, weights)
+    return model
+
+
+def _require(argument: str, value: object, valid: tuple[object, ...]) -> None:
+    if value not in valid:
+        raise UsageError(f"`{argument}` must be one of {valid}. Received: {value!r}")

@@ -1,0 +1,222 @@
+"""Makes candidates: smaller versions of a trained model, each converted, scored and timed."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from keras_googlenet.conversion.comparison import Comparison, compare
+from keras_googlenet.conversion.predictors import KerasPredictor
+from keras_googlenet.conversion.tflite import convert
+from keras_googlenet.data.dataset import Dataset
+from keras_googlenet.optimization import lrn, sensitivity, toolkit
+from keras_googlenet.optimization.budget import measure_latency
+from keras_googlenet.optimization.distillation import BATCH, Teacher
+from keras_googlenet.optimization.equalization import equalize
+from keras_googlenet.optimization.graph import Graph, build
+from keras_googlenet.optimization.options import ExportOptions
+from keras_googlenet.optimization.planning import Planner
+from keras_googlenet.optimization.refitting import refit
+from keras_googlenet.runtime.classifier import Classifier
+from keras_googlenet.runtime.evaluation import true_classes
+from keras_googlenet.runtime.flatbuffer import read_contents
+from keras_googlenet.runtime.images import Size
+from keras_googlenet.runtime.labels import UNNAMED
+from keras_googlenet.runtime.prediction import Predictor
+from keras_googlenet.runtime.progress import logger
+
+REFIT_PHOTOS = 640
+STATISTICS_PHOTOS = 128
+CALIBRATION_PHOTOS = 64
+CLIP_PERCENTILES = (90, 50)
+DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 250, 20
+# Expected drops: under the first there is nothing to recover, over the second too much.
+NEGLIGIBLE_DROP, HOPELESS_DROP = 0.001, 0.05
+TOOLKIT_BATCHES = 32
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model that could ship.
+
+    Attributes:
+        graph: The float graph, which ends in logits.
+        content: Its `.tflite`.
+        steps: What was done to the trained model.
+        probabilities: The file's answers on the validation photos.
+        comparison: Those against the trained model's.
+    """
+
+    graph: Graph
+    content: bytes
+    steps: tuple[str, ...]
+    macs: int
+    latency_ms: float
+    probabilities: np.ndarray | None = None
+    comparison: Comparison | None = None
+
+    @classmethod
+    def of(
+        cls,
+        graph: Graph,
+        steps: tuple[str, ...],
+        quantization: str,
+        photos: np.ndarray | None = None,
+    ) -> "Candidate":
+        content = convert(build(graph), quantization, photos)
+        return cls(
+            graph, content, steps, read_contents(content).cost.macs, measure_latency(content)
+        )
+
+    @property
+    def expected_drop(self) -> float:
+        return self.comparison.expected_drop if self.comparison else 0.0
+
+
+class Workshop:
+    """Holds what all candidates share: the photos, the trained model's answers and its statistics."""
+
+    def __init__(
+        self, trained: Predictor, graph: Graph, data: Dataset, options: ExportOptions
+    ) -> None:
+        self.data, self.options = data, options
+        # With one photo a class there is nothing to hold out.
+        self.validation = data.splits["validation"] or data.splits["train"]
+        self.truths = true_classes(self.validation, trained.labels)
+        self.reference = self.score(trained)
+        self.teacher = Teacher(graph, data, options.seed)
+        self._trained = graph
+        self.photos = functools.cache(self._photos)
+        self.planner = functools.cache(self._planner)
+
+    @functools.cached_property
+    def base(self) -> Graph:
+        """The trained graph without LRN."""
+        if not lrn.has_lrn(self._trained):
+            return self._trained
+        logger.info("Removing LRN")
+        return lrn.remove_lrn(
+            self._trained, self.photos(self._trained.size), seed=self.options.seed
+        )
+
+    def score(self, model: Predictor) -> np.ndarray:
+        return np.array(list(self.data.probabilities(model, self.validation)))
+
+    def score_graph(self, graph: Graph) -> np.ndarray:
+        return self.score(KerasPredictor(build(graph), UNNAMED))
+
+    def make(self, size: Size, max_macs: float, last_resort: bool = True) -> Candidate | None:
+        """Builds the best model that it can of this input size and cost.
+
+        Returns:
+            None if it is not the last resort, and has lost more than distillation can recover.
+        """
+        graph = self.base.resized(size)
+        steps = ["LRN replaced"] * (self.base is not self._trained)
+        steps += [f"input {size[0]}x{size[1]}"] * (size != self._trained.size)
+        if graph.macs > max_macs:
+            logger.info("Compressing to %.0f million MACs at %dx%d", max_macs / 1e6, *size)
+            planner = self.planner(size)
+            plan = planner.plan(max_macs)
+            graph = refit(
+                planner.apply(plan),
+                graph,
+                self.photos(size),
+                planner.kept_channels(plan),
+                self.options.seed,
+            )
+            steps += [
+                f"{plan.pruned_share:.0%} of channels pruned",
+                f"{len(plan.ranks)} convolutions split",
+            ]
+        elif size == self._trained.size:
+            return self.package(graph, tuple(steps))
+
+        before = compare(self.reference, self.score_graph(graph), self.truths)
+        if before.expected_drop > HOPELESS_DROP and not last_resort:
+            logger.info("  Too much is lost: %s", before.describe())
+            return None
+        if before.expected_drop > NEGLIGIBLE_DROP and (count := self._distill_steps()):
+            distilled = self.teacher.distill(
+                equalize(graph, self.photos(size)[:CALIBRATION_PHOTOS]), count
+            )
+            if (
+                compare(self.reference, self.score_graph(distilled), self.truths).divergence
+                < before.divergence
+            ):
+                graph = distilled
+                steps.append(f"distilled for {count} steps")
+        return self.package(graph, tuple(steps))
+
+    def package(self, graph: Graph, steps: tuple[str, ...]) -> Candidate:
+        """Quantizes a graph, and tries tighter ranges if int8 costs it much."""
+        if self.options.quantization != "int8":
+            return self._convert(graph, steps)
+        photos = self.photos(graph.size)[:CALIBRATION_PHOTOS]
+        best = self._convert(equalize(graph, photos), steps)
+        if best.expected_drop <= self.options.allowed_drop / 2:
+            return best
+        float_answers = self.score_graph(graph)
+        for percentile in CLIP_PERCENTILES:
+            loss = self._against(float_answers, best)
+            if loss.expected_drop <= self.options.allowed_drop / 4:
+                break
+            logger.info("  Recalibrating, since int8 gives %s", loss.describe())
+            clipped = self._convert(
+                equalize(graph, photos, percentile),
+                (*steps, f"ranges clipped at percentile {percentile}"),
+            )
+            if self._against(float_answers, clipped).divergence >= loss.divergence:
+                break
+            best = clipped
+        return best
+
+    def retrain(self, candidate: Candidate, **changes: Any) -> Candidate:
+        """Runs what the options, with these changes, ask of tensorflow-model-optimization."""
+        options = dataclasses.replace(self.options, **changes)
+        steps = ["quantization-aware training"] * options.qat
+        steps += [f"{options.sparsity:.0%} of weights zeroed"] if options.sparsity else []
+        steps += [f"{options.clusters} weight clusters"] if options.clusters else []
+        logger.info("Retraining: %s", ", ".join(steps))
+        examples = self.teacher.examples(
+            candidate.graph.size, min(TOOLKIT_BATCHES, max(1, self._distill_steps()))
+        )
+        return self._convert(
+            toolkit.retrain(candidate.graph, *examples, options), (*candidate.steps, *steps)
+        )
+
+    def _against(self, reference: np.ndarray, candidate: Candidate) -> Comparison:
+        assert candidate.probabilities is not None
+        return compare(reference, candidate.probabilities, self.truths)
+
+    def _convert(self, graph: Graph, steps: tuple[str, ...]) -> Candidate:
+        candidate = Candidate.of(
+            graph, steps, self.options.quantization, self.photos(graph.size)[:CALIBRATION_PHOTOS]
+        )
+        answers = self.score(Classifier(candidate.content, UNNAMED))
+        comparison = compare(self.reference, answers, self.truths)
+        logger.info(
+            "  %.0f million MACs, %.2f ms: %s",
+            candidate.macs / 1e6,
+            candidate.latency_ms,
+            comparison.describe(),
+        )
+        return dataclasses.replace(candidate, probabilities=answers, comparison=comparison)
+
+    def _distill_steps(self) -> int:
+        if self.options.distill_steps is not None:
+            return self.options.distill_steps
+        usual = TIGHT_DISTILL_STEPS if self.options.is_tight else DISTILL_STEPS
+        return min(usual, -(-MAX_DISTILL_EPOCHS * len(self.data.splits["train"]) // BATCH))
+
+    def _photos(self, size: Size) -> np.ndarray:
+        # Time and memory go by pixels, so an input over 224x224 gets fewer photos.
+        count = min(REFIT_PHOTOS, REFIT_PHOTOS * 224**2 // (size[0] * size[1]))
+        photos = self.data.calibration_photos(count, size)
+        return np.concatenate([photos, photos[: count - len(photos), :, ::-1]])
+
+    def _planner(self, size: Size) -> Planner:
+        graph, photos = self.base.resized(size), self.photos(size)
+        sample = photos[:STATISTICS_PHOTOS]
+        return Planner(graph, sensitivity.measure(graph, sample, self.options.seed))

@@ -1,0 +1,64 @@
+"""Prepares activations for int8, which gives all of a tensor's channels one shared range."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from keras_googlenet.optimization.channels import readers
+from keras_googlenet.optimization.graph import Graph, build
+
+BATCH = 8
+TOP = 6.0
+# Evening channels out entirely would only move the imbalance into the readers' weights.
+STRENGTH = 0.5
+
+
+def layer_outputs(
+    graph: Graph, names: Sequence[str], photos: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the named nodes' outputs, a few photos at a time."""
+    if names:
+        model = build(graph, names)
+        for start in range(0, len(photos), BATCH):
+            yield from model.predict_on_batch(photos[start : start + BATCH]).items()
+
+
+def rescale_channels(graph: Graph, scales: Mapping[str, np.ndarray]) -> Graph:
+    """Multiplies layers' channels by positive factors that their readers divide out again. Exact."""
+    found = readers(graph)
+    for name, scale in scales.items():
+        node = graph[name]
+        graph = graph.update(node.with_weights(node.kernel * scale, node.bias * scale))
+        for reader, offset in found[name]:
+            kernel = graph[reader].kernel.copy()
+            kernel[..., offset : offset + len(scale), :] /= scale[:, None]
+            graph = graph.update(graph[reader].with_weights(kernel, graph[reader].bias))
+    return graph
+
+
+def equalize(graph: Graph, photos: np.ndarray, percentile: float = 100) -> Graph:
+    """Evens out the ranges of each layer's channels, and of the branches of a concatenation.
+
+    Args:
+        graph: The graph.
+        photos: uint8 pixels that show the ranges.
+        percentile: At 100 the pass is exact. Below, each ReLU is clipped where this percentage of
+            the photos peak, which spends the 256 levels on common values and not on outliers.
+    """
+    names = [name for name in readers(graph) if graph[name].activation in ("relu", "linear")]
+    peaks: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    for name, maps in layer_outputs(graph, names, photos):
+        peaks[name].append(np.abs(maps).reshape(len(maps), -1, maps.shape[-1]).max(1))
+    scales = {}
+    for name in names:
+        peak = np.concatenate(peaks[name]) + 1e-12
+        scale = np.maximum(peak.max(0), 0.02 * peak.max()) ** -STRENGTH
+        limit = np.percentile((peak * scale).max(1), percentile)
+        scales[name] = scale * TOP / max(limit, 0.1 * (peak * scale).max())
+    graph = rescale_channels(graph, scales)
+    if percentile == 100:
+        return graph
+    # ReLU6 is fused into the convolution, so this clip costs nothing.
+    return graph.update(
+        *(graph[n].configure(activation="relu6") for n in names if graph[n].activation == "relu")
+    )

@@ -1,0 +1,130 @@
+"""Replaces local response normalization, which phones run in float and outside their delegates.
+
+Without LRN the network is lost, since it is what tames the strongest responses. A `tanh` scaled
+for each channel does nearly the same, and is a table look-up in int8.
+"""
+
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+from keras import layers
+
+from keras_googlenet.models.layers import LocalResponseNormalization
+from keras_googlenet.optimization.channels import readers
+from keras_googlenet.optimization.graph import Graph, Node, build
+from keras_googlenet.training.compiling import cosine_schedule
+from keras_googlenet.training.hardware import compute_policy
+from keras_googlenet.training.progress import Progress
+
+PATCH = 64
+BATCH = 8
+STEPS = 500
+RATE = 6e-3
+
+
+def has_lrn(graph: Graph) -> bool:
+    return any(node.kind is LocalResponseNormalization for node in graph.nodes)
+
+
+def remove_lrn(graph: Graph, photos: np.ndarray, steps: int = STEPS, seed: int = 0) -> Graph:
+    """Swaps each LRN for a `tanh`, then trains the layers up to there to give what they gave.
+
+    An LRN that does not follow a ReLU convolution, directly or through max pools, is kept.
+    """
+    original, last = graph, None
+    for node in original.nodes:
+        if node.kind is LocalResponseNormalization and (
+            swapped := _swap(graph, node.name, photos[:16])
+        ):
+            graph, last = swapped, node.name
+    return (
+        graph
+        if last is None or not steps
+        else _train_stem(graph, original, last, photos, steps, seed)
+    )
+
+
+def _swap(graph: Graph, name: str, photos: np.ndarray) -> Graph | None:
+    producer = graph[graph[name].inputs[0]]
+    while producer.kind is layers.MaxPooling2D and len(graph.consumers(producer.name)) == 1:
+        producer = graph[producer.inputs[0]]
+    without = graph.bypass(name)
+    found = readers(without).get(producer.name)
+    if producer.activation != "relu" or len(graph.consumers(producer.name)) > 1 or not found:
+        return None
+    # tanh keeps order, so it can follow a max pool and work on a quarter of the values.
+    after, place = name, graph[name].inputs[0]
+    if [node.kind for node in graph.consumers(name)] == [layers.MaxPooling2D]:
+        after = place = graph.consumers(name)[0].name
+    x, y = (
+        build(part).predict_on_batch(photos).reshape(-1, producer.width)
+        for part in (without.until(place), graph.until(after))
+    )
+    gain, knee = _fit_tanh(x[:: len(x) // 8000 + 1], y[:: len(x) // 8000 + 1])
+    graph = without.insert_after(place, layers.Activation("tanh", name=name))
+    graph = graph.update(producer.with_weights(producer.kernel / knee, producer.bias / knee))
+    for reader, offset in found:
+        kernel = graph[reader].kernel.copy()
+        kernel[..., offset : offset + len(gain), :] *= gain[:, None]
+        graph = graph.update(graph[reader].with_weights(kernel, graph[reader].bias))
+    return graph
+
+
+def _fit_tanh(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each channel's `gain` and `knee` for which `gain * tanh(x / knee)` is closest to y."""
+    knees = np.geomspace(0.05, 2, 16, dtype=np.float32)[:, None] * np.maximum(
+        x.max(0), 0.1 * x.max() + 1e-6
+    )
+    curves = np.tanh(x / knees[:, None])
+    overlap, energy = (curves * y).sum(1), (curves**2).sum(1) + 1e-12
+    best = (overlap**2 / energy).argmax(0), np.arange(x.shape[1])
+    return (overlap / energy)[best], knees[best]
+
+
+def _train_stem(
+    graph: Graph, original: Graph, last: str, photos: np.ndarray, steps: int, seed: int
+) -> Graph:
+    """Fits the stem on small patches, judged by the layers that read it."""
+    judges = [node.name for node in _next_layers(graph, last)]
+    side = min(PATCH, *graph.size)
+
+    def stem(source: Graph) -> keras.Model:
+        linear = source.update(
+            *(source[name].configure(activation="leaky_relu") for name in judges)
+        )
+        needed = {node.name for name in judges for node in linear.until(name).nodes}
+        part = linear.with_nodes(node for node in linear.nodes if node.name in needed)
+        model = build(part.resized((side, side)), judges, compute_policy())
+        outputs = [keras.ops.cast(output, "float32") for output in model.outputs]
+        return keras.Model(model.input, keras.ops.concatenate(outputs, -1))
+
+    student, teacher = stem(graph), stem(original)
+    random = np.random.default_rng(seed)
+    windows = np.lib.stride_tricks.sliding_window_view(photos, (side, side, 3), (1, 2, 3))
+
+    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        while True:
+            patches = windows[tuple(random.integers(n, size=BATCH) for n in windows.shape[:4])]
+            yield patches, teacher.predict_on_batch(patches)
+
+    student.compile(
+        keras.optimizers.Lamb(cosine_schedule(RATE, steps), beta_2=0.99), "mse", jit_compile=False
+    )
+    student.fit(
+        batches(),
+        steps_per_epoch=steps,
+        shuffle=False,
+        verbose=0,
+        callbacks=[Progress("Removing LRN")],
+    )
+    return graph.with_weights_of(student)
+
+
+def _next_layers(graph: Graph, name: str) -> list[Node]:
+    """Returns the first layers with weights that the node's output reaches."""
+    return [
+        n
+        for node in graph.consumers(name)
+        for n in ([node] if node.is_affine else _next_layers(graph, node.name))
+    ]

@@ -1,0 +1,275 @@
+"""Finds the fastest model within a budget that is as accurate as the best one, up to noise."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_googlenet.conversion.comparison import Comparison, compare
+from keras_googlenet.conversion.predictors import KerasPredictor
+from keras_googlenet.data.dataset import Dataset
+from keras_googlenet.errors import CheckError, UsageError
+from keras_googlenet.models.storage import attach_labels, model_labels
+from keras_googlenet.optimization import budget, folding, toolkit
+from keras_googlenet.optimization.candidates import Candidate, Workshop
+from keras_googlenet.optimization.graph import Graph, build, read
+from keras_googlenet.optimization.options import PAPER_MACS, ExportOptions
+from keras_googlenet.runtime.labels import Labels, LabelSource, resolve_labels
+from keras_googlenet.runtime.progress import logger
+
+# Shares of the network's MACs to try when the budget leaves room, smallest first.
+LADDER = (0.36, 0.5, 0.7, 1.0)
+# A tight budget is tried as a larger input with thinner layers, and as the reverse.
+SHARES_AT_SIZE = (0.33, 0.6)
+SHRINK, SHRINK_ROUNDS = 0.7, 2
+# A few hundred labels cannot show the loss of a point, so the expected drop is held to it too.
+NOISE_DROP = 0.01
+LATENCY_TOLERANCE = 1.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Compression:
+    """The result of `compress`.
+
+    Attributes:
+        chosen: The candidate to ship. Its `content` is the `.tflite`, without metadata.
+        candidates: All that were measured.
+        quantization: The chosen file against its own float graph, if there was data.
+        bounds_total_drop: Whether `chosen.comparison` is held to the allowed drop as well.
+        truths: The validation photos' classes, or -1.
+        reference: The trained model's probabilities for them.
+    """
+
+    labels: Labels
+    chosen: Candidate
+    candidates: tuple[Candidate, ...]
+    quantization: Comparison | None = None
+    bounds_total_drop: bool = False
+    truths: np.ndarray | None = None
+    reference: np.ndarray | None = None
+
+    @property
+    def model(self) -> keras.Model:
+        """The chosen float model, from raw pixels to probabilities, in stock Keras layers."""
+        model = build(folding.to_probabilities(self.chosen.graph))
+        attach_labels(model, self.labels)
+        return model
+
+
+def compress(
+    model: keras.Model,
+    data: Dataset | None = None,
+    *,
+    labels: LabelSource | None = None,
+    **options: Any,
+) -> Compression:
+    """Strips, folds, compresses and quantizes a trained model to fit a budget. It writes nothing.
+
+    Args:
+        model: A functional or Sequential classifier on raw RGB pixels, 0-255. It is not changed.
+        data: Its `train` split calibrates and distils, and `validation` decides. Labels are
+            optional. Without data, the model is only rewritten in ways that are exact.
+        labels: The class names, or a file of them. The default is the model's own, else the data's.
+        **options: The fields of `ExportOptions`, such as `max_macs` or `max_latency_ms`.
+
+    Raises:
+        UsageError: If the budget cannot be reached, or the options need data.
+        CheckError: If no candidate came within the budget.
+    """
+    settings = ExportOptions(**options)
+    graph = folding.simplify(read(model))
+    trained = KerasPredictor(model, class_names(model, data, labels))
+    if data is None:
+        require_data_free(graph, settings)
+        candidate = Candidate.of(
+            graph.resized(budget.full_size(graph, settings)), (), settings.quantization
+        )
+        return Compression(trained.labels, candidate, (candidate,))
+
+    budget.require_reachable(graph, settings)
+    workshop = Workshop(trained, graph, data, settings)
+    candidates = _search(workshop, graph, settings)
+    chosen = choose(candidates, workshop.truths, settings)
+    resized = chosen.graph.size != graph.size
+    total = settings.bounds_total_drop and not (resized and settings.max_accuracy_drop is None)
+
+    def judged(candidate: Candidate) -> Compression:
+        assert candidate.probabilities is not None
+        rounding = compare(
+            workshop.score_graph(candidate.graph), candidate.probabilities, workshop.truths
+        )
+        measured = tuple(dict.fromkeys([*candidates, candidate]))
+        return Compression(
+            trained.labels,
+            candidate,
+            measured,
+            rounding,
+            total,
+            workshop.truths,
+            workshop.reference,
+        )
+
+    result = judged(
+        workshop.retrain(chosen)
+        if settings.qat or settings.sparsity or settings.clusters
+        else chosen
+    )
+    assert result.quantization is not None
+    recoverable = (
+        settings.quantization == "int8"
+        and not settings.qat
+        and not toolkit.unsupported_layers(chosen.graph)
+    )
+    if recoverable and not result.quantization.is_within(settings.allowed_drop):
+        logger.info("int8 loses too much: %s", result.quantization.describe())
+        return judged(workshop.retrain(chosen, qat=True))
+    return result
+
+
+def class_names(model: keras.Model, data: Dataset | None, given: LabelSource | None) -> Labels:
+    """Returns the labels that were given, or the model's, or those of the data that it was fitted on."""
+    graph = read(model)
+    classes = graph.shapes[graph.output.name][-1]
+    carried = model_labels(model)
+    if data is not None and len(data.labels) == classes and carried is None:
+        carried = data.labels
+    return resolve_labels(given, carried, classes, "The model")
+
+
+def require_data_free(graph: Graph, options: ExportOptions) -> None:
+    fix = "Pass --data with a few hundred typical photos; they need no labels."
+    if options.quantization == "int8":
+        raise UsageError(
+            f"int8 needs photos, to learn each layer's range. {fix} Or choose --quantization float16, dynamic or float32."
+        )
+    if options.sparsity or options.clusters:
+        raise UsageError(f"--sparsity and --clusters retrain the model, which needs photos. {fix}")
+    graph = graph.resized(budget.full_size(graph, options))
+    slow = (
+        options.max_latency_ms
+        and budget.graph_latency(graph, options.quantization) > options.max_latency_ms
+    )
+    if slow or (options.max_macs and graph.macs > options.max_macs):
+        raise UsageError(
+            f"The model, with {graph.macs:,} MACs, is over the budget, and compressing it needs photos. {fix}"
+        )
+
+
+def choose(
+    candidates: Sequence[Candidate], truths: np.ndarray, options: ExportOptions
+) -> Candidate:
+    """Returns the fastest candidate within the budget that is within noise of the best one."""
+    fitting = [candidate for candidate in candidates if _fits(candidate, options)]
+    if not fitting:
+        nearest = min(candidates, key=lambda candidate: candidate.latency_ms)
+        raise CheckError(
+            f"No candidate came within the budget. The fastest has {nearest.macs:,} MACs and takes "
+            f"{nearest.latency_ms:.2f} ms: raise the budget to that."
+        )
+    fitting = [c for c in fitting if _is_acceptable(c, options)] or fitting
+    best = min(fitting, key=lambda c: (c.comparison.drop if c.comparison else 0, c.expected_drop))
+    return min((c for c in fitting if _is_as_good(c, best, truths)), key=lambda c: c.latency_ms)
+
+
+def _search(workshop: Workshop, graph: Graph, options: ExportOptions) -> list[Candidate]:
+    size = budget.full_size(graph, options)
+    full = graph.resized(size).macs
+    most = min(options.mac_budget, full)
+    if options.max_latency_ms is not None:
+        most = _macs_for_latency(workshop, graph, options, most)
+    if most < LADDER[0] * full:
+        return _descend(workshop, graph, options, most)
+    # A network that is small to begin with is left whole if it fits.
+    shares = LADDER if full > LADDER[0] * PAPER_MACS else LADDER[-1:]
+    candidates = []
+    for macs in sorted({min(share * full, most) for share in shares}):
+        if candidate := workshop.make(size, macs, last_resort=macs == most):
+            candidates.append(candidate)
+            assert candidate.comparison is not None
+            if (
+                candidate.comparison.is_within(0)
+                and candidate.expected_drop <= NOISE_DROP
+                and _is_acceptable(candidate, options)
+            ):
+                break  # As good as the trained model, so no larger one can be better.
+    return _with_one_that_fits(candidates, workshop, options)
+
+
+def _descend(
+    workshop: Workshop, graph: Graph, options: ExportOptions, most: float
+) -> list[Candidate]:
+    """Starts at the budget, and goes smaller for as long as that costs nothing."""
+    shares = {budget.size_for(graph, options, most, share): share for share in SHARES_AT_SIZE}
+    candidates = _with_one_that_fits(
+        [_make(workshop, size, most) for size in shares], workshop, options
+    )
+    share = shares[min(candidates, key=lambda candidate: candidate.expected_drop).graph.size]
+    for _ in range(SHRINK_ROUNDS):
+        most *= SHRINK
+        candidates.append(_make(workshop, budget.size_for(graph, options, most, share), most))
+        if choose(candidates, workshop.truths, options) is not candidates[-1]:
+            break
+    return candidates
+
+
+def _with_one_that_fits(
+    candidates: list[Candidate], workshop: Workshop, options: ExportOptions
+) -> list[Candidate]:
+    """Adds smaller candidates if timing noise, or the smallest plan at this size, missed the budget."""
+    for _ in range(2):
+        if not any(_fits(candidate, options) for candidate in candidates):
+            last = min(candidates, key=lambda candidate: candidate.latency_ms)
+            over = max(
+                last.macs / options.mac_budget, last.latency_ms / (options.max_latency_ms or np.inf)
+            )
+            candidates.append(_make(workshop, last.graph.size, last.macs / over**2))
+    return candidates
+
+
+def _make(workshop: Workshop, size: tuple[int, int], macs: float) -> Candidate:
+    candidate = workshop.make(size, macs)
+    assert candidate is not None
+    return candidate
+
+
+def _macs_for_latency(
+    workshop: Workshop, graph: Graph, options: ExportOptions, most: float
+) -> float:
+    assert options.max_latency_ms is not None
+    logger.info("Timing this machine")
+
+    def latency_at(macs: float) -> float:
+        planner = workshop.planner(budget.size_for(graph, options, macs, SHARES_AT_SIZE[0]))
+        return budget.graph_latency(planner.apply(planner.plan(macs)), options.quantization)
+
+    whole = workshop.base.resized(budget.full_size(graph, options))
+    guess = whole.macs * options.max_latency_ms / budget.graph_latency(whole, options.quantization)
+    return (
+        most
+        if guess >= whole.macs
+        else budget.macs_within(options.max_latency_ms, most, latency_at, 0.9 * guess)
+    )
+
+
+def _fits(candidate: Candidate, options: ExportOptions) -> bool:
+    # Half of the tolerance is left for the drift between this timing and the next.
+    limit = (options.max_latency_ms or np.inf) * (1 + LATENCY_TOLERANCE) / 2
+    return candidate.macs <= options.mac_budget and candidate.latency_ms <= limit
+
+
+def _is_acceptable(candidate: Candidate, options: ExportOptions) -> bool:
+    return (
+        not options.bounds_total_drop
+        or candidate.comparison is None
+        or candidate.comparison.is_within(options.allowed_drop)
+    )
+
+
+def _is_as_good(candidate: Candidate, best: Candidate, truths: np.ndarray) -> bool:
+    assert best.probabilities is not None and candidate.probabilities is not None
+    comparison = compare(best.probabilities, candidate.probabilities, truths)
+    return (
+        comparison.is_within(0) or not comparison.has_labels
+    ) and candidate.expected_drop - best.expected_drop <= NOISE_DROP / 2

@@ -1,0 +1,1 @@
+"""Runs exported models. Nothing here imports TensorFlow, so it installs on small devices."""

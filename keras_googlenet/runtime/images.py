@@ -1,0 +1,157 @@
+"""The one decoder and the one resize rule, for training, calibration and prediction alike."""
+
+import contextlib
+import importlib
+import io
+import math
+import os
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps
+
+from keras_googlenet.errors import UsageError
+
+MAX_PIXELS = 256_000_000
+MIN_SIZE, MAX_SIZE = 64, 1024  # The sides that a model's input may have.
+CROP_FRACTION = 224 / 256
+# A JPEG is decoded at 1/2, 1/4 or 1/8 scale while this much more than is needed remains.
+DRAFT_MARGIN = 1.4
+PLUGINS = {
+    "JPEG": "Jpeg",
+    "PNG": "Png",
+    "WEBP": "WebP",
+    "GIF": "Gif",
+    "BMP": "Bmp",
+    "TIFF": "Tiff",
+    "AVIF": "Avif",
+}
+DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, IndexError, TypeError, KeyError, struct.error, Image.DecompressionBombError)  # fmt: skip
+
+Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+Size = tuple[int, int]
+
+
+class UnreadableImageError(UsageError):
+    """A file that cannot be read as a photo. `reason` says why, without the file's name."""
+
+    def __init__(self, name: object, reason: str) -> None:
+        super().__init__(f"Cannot read {name}: {reason}.")
+        self.reason = reason
+
+
+class NotAnImageError(UnreadableImageError):
+    """A file that does not start like any supported format."""
+
+
+def decode(source: Source, short_side: int | None = None) -> Image.Image:
+    """Returns a photo in RGB as a viewer shows it: upright, and over white where it is clear.
+
+    Args:
+        source: A path, a file's bytes, a Pillow image, or uint8 pixels.
+        short_side: The least that the caller needs. A large JPEG is then decoded at a fraction of
+            its size, which is several times faster.
+
+    Raises:
+        UnreadableImageError: If the file is missing, damaged, of another format or too large.
+    """
+    if isinstance(source, np.ndarray):
+        if (
+            source.dtype != np.uint8
+            or not source.size
+            or source.shape[2:] not in ((), (3,), (4,))
+            or source.ndim < 2
+        ):
+            reason = f"pixels must be uint8 (height, width, 3), not {source.dtype} {source.shape}"
+            raise UnreadableImageError("the array", reason)
+        source = Image.fromarray(source)
+    if isinstance(source, Image.Image):
+        return _to_rgb(ImageOps.exif_transpose(source))
+    with opened(source) as image:
+        if short_side:
+            image.draft(None, (math.ceil(short_side * DRAFT_MARGIN),) * 2)
+        image.load()
+        for key in (
+            "xmp",
+            "XML:com.adobe.xmp",
+        ):  # Pillow obeys an orientation here; viewers do not.
+            image.info.pop(key, None)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _to_rgb(image)
+
+
+@contextlib.contextmanager
+def opened(source: str | os.PathLike[str] | bytes) -> Iterator[ImageFile.ImageFile]:
+    """Reads a file's header, and turns any failure to decode it into `UnreadableImageError`."""
+    name = "the image" if isinstance(source, bytes) else source
+    try:
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+            image = _identify(file, name)
+            if image.width * image.height > MAX_PIXELS:
+                limit = f"{MAX_PIXELS // 10**6} megapixels"
+                raise UnreadableImageError(
+                    name, f"{image.width}x{image.height} is over the limit of {limit}"
+                )
+            yield image
+    except UnreadableImageError:
+        raise
+    except DAMAGE as error:
+        raise UnreadableImageError(
+            name, getattr(error, "strerror", None) or str(error).strip()
+        ) from error
+
+
+def resized_side(size: Size) -> int:
+    """Returns the short side that a photo is brought to before its centre is cut out."""
+    return round(max(size) / CROP_FRACTION)
+
+
+def center_crop(image: Image.Image, size: Size) -> np.ndarray:
+    """Resizes the short side to size x 256/224, antialiased, and returns the centre as uint8."""
+    height, width = size
+    scale = max(
+        round(height / CROP_FRACTION) / image.height, round(width / CROP_FRACTION) / image.width
+    )
+    full_height, full_width = round(image.height * scale), round(image.width * scale)
+    top, left = (full_height - height) // 2, (full_width - width) // 2
+    # Resizing only the part that is kept gives the same pixels, and a panorama costs no more.
+    down, across = image.height / full_height, image.width / full_width
+    box = (left * across, top * down, (left + width) * across, (top + height) * down)
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR, box))
+
+
+def load_pixels(source: Source, size: Size) -> np.ndarray:
+    """Returns what a model of this input size is given for a photo."""
+    return center_crop(decode(source, resized_side(size)), size)
+
+
+def _identify(file: BinaryIO, name: object) -> ImageFile.ImageFile:
+    # `Image.open` would refuse a 200-megapixel phone photo, and would hand EPS to Ghostscript.
+    start = file.read(32)
+    file.seek(0)
+    for format_name, plugin in PLUGINS.items():
+        importlib.import_module(f"PIL.{plugin}ImagePlugin")
+        factory, accepts = Image.OPEN[format_name]
+        # AVIF and HEIF files can start alike; only an AVIF lists that brand.
+        if accepts and accepts(start) is True and (format_name != "AVIF" or b"avi" in start):
+            return factory(file, "")
+    if start[4:8] == b"ftyp" and start[8:10] in (b"he", b"mi", b"ms"):
+        from pillow_heif import HeifImageFile
+
+        return HeifImageFile(file)
+    if not start:
+        raise NotAnImageError(name, "the file is empty")
+    raise NotAnImageError(name, f"it is not a {', '.join(PLUGINS)} or HEIF image")
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # `convert` would clip these at 255.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise ValueError("32-bit pixels have no agreed brightness range; save it with 8 or 16 bits")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image.load()
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,89 @@
+"""Gets a model ready for `model.fit`."""
+
+from typing import Any
+
+import keras
+from keras import layers
+
+from keras_googlenet.models.layers import FusedBatchNormalization, LocalResponseNormalization
+from keras_googlenet.models.pretrained import is_pretrained
+from keras_googlenet.training import hardware
+from keras_googlenet.training.optimizers import ConvMuon
+from keras_googlenet.training.recipes import Recipe, choose_recipe
+
+WARM_UP = 0.05
+# A cosine's peak is too high to hold for a whole run.
+CONSTANT_SHARE = 0.25
+LOW_PRECISION = (
+    layers.Conv2D,
+    layers.DepthwiseConv2D,
+    layers.MaxPooling2D,
+    layers.Concatenate,
+    layers.ReLU,
+    layers.ZeroPadding2D,
+    FusedBatchNormalization,
+    LocalResponseNormalization,
+)
+
+
+def compile_model(
+    model: keras.Model,
+    recipe: Recipe | str | None = None,
+    *,
+    epochs: int | None = None,
+    steps_per_epoch: int | None = None,
+) -> None:
+    """Compiles a classifier with a recipe's optimizer, for integer labels.
+
+    It freezes the recipe's pretrained layers, unless you have frozen some yourself, and moves the
+    convolutions to bfloat16 where the hardware has it.
+
+    Args:
+        model: GoogLeNet, or a model of your own that ends in a softmax or in logits.
+        recipe: The default is `"fine-tune"` if the model has pretrained layers, else `"scratch"`.
+        epochs: With `steps_per_epoch`, turns on the recipe's schedule. Without them the rate is a
+            plain number, which callbacks such as `ReduceLROnPlateau` can change.
+        steps_per_epoch: `len(data.train)`.
+    """
+    every_layer = model._flatten_layers(include_self=False)
+    recipe = choose_recipe(recipe, pretrained=any(map(is_pretrained, every_layer)))
+    untouched = all(layer.trainable for layer in every_layer)
+    for layer in every_layer:
+        if untouched and is_pretrained(layer) and layer.name.startswith(recipe.frozen):
+            layer.trainable = False
+        if type(layer) in LOW_PRECISION and layer.dtype_policy.name == "float32":
+            layer.dtype_policy = hardware.compute_policy()
+
+    rate = learning_rate(recipe, epochs, steps_per_epoch)
+    decay = {"weight_decay": recipe.weight_decay or None}
+    if recipe.optimizer == "sgd":
+        optimizer = keras.optimizers.SGD(rate, recipe.momentum, global_clipnorm=10.0, **decay)
+    else:
+        kind = ConvMuon if recipe.optimizer == "muon" else keras.optimizers.Adam
+        optimizer = kind(rate, beta_1=recipe.momentum, **decay)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    logits = getattr(model.layers[-1], "activation", None) is keras.activations.linear
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=logits)
+    # XLA is three times slower on a CPU, and has no LRN gradient on a GPU.
+    model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=False)
+
+
+def learning_rate(recipe: Recipe, epochs: int | None, steps_per_epoch: int | None) -> Any:
+    """Returns the recipe's schedule, or a constant if the length of the run is not known."""
+    if not (epochs and steps_per_epoch):
+        return recipe.learning_rate * (CONSTANT_SHARE if recipe.schedule == "cosine" else 1)
+    if recipe.schedule == "steps":
+        return keras.optimizers.schedules.ExponentialDecay(
+            recipe.learning_rate,
+            recipe.decay_epochs * steps_per_epoch,
+            recipe.decay,
+            staircase=True,
+        )
+    return cosine_schedule(recipe.learning_rate, epochs * steps_per_epoch)
+
+
+def cosine_schedule(peak: float, steps: int) -> keras.optimizers.schedules.CosineDecay:
+    warm_up = max(1, round(WARM_UP * steps))
+    return keras.optimizers.schedules.CosineDecay(
+        peak / 20, max(1, steps - warm_up), warmup_target=peak, warmup_steps=warm_up
+    )

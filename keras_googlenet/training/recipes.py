@@ -1,0 +1,113 @@
+"""How to train. Change a recipe with `dataclasses.replace`."""
+
+import dataclasses
+
+from keras_googlenet.data.augmentation import PAPER, Augmentation
+from keras_googlenet.errors import UsageError, require_range
+from keras_googlenet.runtime.images import MIN_SIZE
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Training settings. The defaults train from scratch.
+
+    Attributes:
+        epochs: If None, as many as show about `views` photos, kept within `epoch_range`.
+        batch_size: The photos in one step, over all devices.
+        optimizer: `muon` (see `ConvMuon`), `adam`, or `sgd` with momentum.
+        learning_rate: The peak rate.
+        schedule: `cosine`, after a short warm-up, or `steps`, which multiplies the rate by
+            `decay` every `decay_epochs`.
+        weight_decay: The share of each kernel that is taken off per unit of learning rate.
+        polyak: The decay of the running average of the weights. The average is what is scored
+            and kept. None turns it off.
+        patience: Training stops after this many epochs without a better one.
+        frozen: Pretrained layers whose names start with one of these are not trained.
+        view_scale: Trains on views of this share of the input's side. With smaller crops to
+            match, objects keep their size and a step costs half.
+        balance_classes: Lifts rare classes in the loss.
+        normalization: What a network that starts from random weights is built with.
+    """
+
+    epochs: int | None = None
+    views: int = 150_000
+    epoch_range: tuple[int, int] = (30, 100)
+    batch_size: int = 32
+    optimizer: str = "muon"
+    learning_rate: float = 2e-2
+    momentum: float = 0.9
+    schedule: str = "cosine"
+    decay: float = 0.96
+    decay_epochs: int = 8
+    weight_decay: float = 0.0
+    polyak: float | None = None
+    patience: int | None = None
+    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
+    frozen: tuple[str, ...] = ()
+    view_scale: float = 1.0
+    balance_classes: bool = True
+    normalization: str | None = "batch"
+
+    def __post_init__(self) -> None:
+        require_range("--epochs", self.epochs, 1, 1e5)
+        require_range("--batch-size", self.batch_size, 1, 65536)
+        require_range("--learning-rate", self.learning_rate, 1e-12, 1e6)
+        require_range("--patience", self.patience, 1, 1e5)
+        require_range("polyak", self.polyak, 0, 1)
+        require_range("view_scale", self.view_scale, 0.25, 1)
+        if self.optimizer not in ("muon", "adam", "sgd") or self.schedule not in (
+            "cosine",
+            "steps",
+        ):
+            raise UsageError(
+                "`optimizer` must be muon, adam or sgd, and `schedule` cosine or steps. "
+                f"Received: {self.optimizer!r} and {self.schedule!r}"
+            )
+
+    def epochs_for(self, photos: int) -> int:
+        return self.epochs or min(
+            max(round(self.views / photos), self.epoch_range[0]), self.epoch_range[1]
+        )
+
+    def view_size(self, image_size: int) -> int:
+        return (
+            min(image_size, max(MIN_SIZE, round(image_size * self.view_scale / 16) * 16))
+            if self.view_scale < 1
+            else image_size
+        )
+
+
+RECIPES = {
+    "fine-tune": Recipe(
+        views=16_000,
+        epoch_range=(3, 20),
+        learning_rate=4e-3,
+        augmentation=Augmentation(area=(0.2, 0.6)),
+        frozen=("conv", "inception_3"),
+        view_scale=160 / 224,
+    ),
+    "scratch": Recipe(),
+    # The paper gives no rate, weight decay or length; these are from Caffe's replica. Its decay of
+    # 2e-4 passes through the momentum, which makes it ten times as much.
+    "paper": Recipe(
+        epochs=250,
+        optimizer="sgd",
+        learning_rate=0.01,
+        schedule="steps",
+        weight_decay=2e-3,
+        polyak=0.999,
+        patience=32,
+        augmentation=PAPER,
+        balance_classes=False,
+        normalization="lrn",
+    ),
+}
+
+
+def choose_recipe(recipe: Recipe | str | None, pretrained: bool) -> Recipe:
+    if isinstance(recipe, Recipe):
+        return recipe
+    name = recipe or ("fine-tune" if pretrained else "scratch")
+    if name not in RECIPES:
+        raise UsageError(f"--recipe must be one of {', '.join(RECIPES)}. Received: {name!r}")
+    return RECIPES[name]
