@@ -9,29 +9,29 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from keras_googlenet.models.googlenet import GoogLeNet as GoogLeNet
-    from keras_googlenet.models.cost import count_cost as count_cost
-    from keras_googlenet.models.storage import load_model as load_model
-    from keras_googlenet.data.dataset import load_dataset as load_dataset
-    from keras_googlenet.data.dataset import Dataset as Dataset
-    from keras_googlenet.data.sources import check_data as check_data
-    from keras_googlenet.data.augmentation import Augmentation as Augmentation
-    from keras_googlenet.training.recipes import Recipe as Recipe
-    from keras_googlenet.training.recipes import RECIPES as RECIPES
-    from keras_googlenet.training.compiling import compile_model as compile_model
-    from keras_googlenet.training.fitting import train as train
-    from keras_googlenet.optimization.search import compress as compress
-    from keras_googlenet.optimization.options import ExportOptions as ExportOptions
+    from keras_googlenet.bundle.benchmark import benchmark as benchmark
     from keras_googlenet.bundle.exporting import export as export
     from keras_googlenet.bundle.job import run as run
-    from keras_googlenet.bundle.report import Report as Report
-    from keras_googlenet.bundle.opening import open_model as open_model
     from keras_googlenet.bundle.opening import evaluate as evaluate
-    from keras_googlenet.bundle.benchmark import benchmark as benchmark
+    from keras_googlenet.bundle.opening import open_model as open_model
+    from keras_googlenet.bundle.report import Report as Report
+    from keras_googlenet.data.augmentation import Augmentation as Augmentation
+    from keras_googlenet.data.dataset import Dataset as Dataset
+    from keras_googlenet.data.dataset import load_dataset as load_dataset
+    from keras_googlenet.data.sources import check_data as check_data
+    from keras_googlenet.errors import CheckError as CheckError
+    from keras_googlenet.errors import UsageError as UsageError
+    from keras_googlenet.models.cost import count_cost as count_cost
+    from keras_googlenet.models.googlenet import GoogLeNet as GoogLeNet
+    from keras_googlenet.models.storage import load_model as load_model
+    from keras_googlenet.optimization.options import ExportOptions as ExportOptions
+    from keras_googlenet.optimization.search import compress as compress
     from keras_googlenet.runtime.classifier import Classifier as Classifier
     from keras_googlenet.runtime.prediction import Ensemble as Ensemble
-    from keras_googlenet.errors import UsageError as UsageError
-    from keras_googlenet.errors import CheckError as CheckError
+    from keras_googlenet.training.compiling import compile_model as compile_model
+    from keras_googlenet.training.fitting import train as train
+    from keras_googlenet.training.recipes import RECIPES as RECIPES
+    from keras_googlenet.training.recipes import Recipe as Recipe
 
 _MODULES = {
     "GoogLeNet": "models.googlenet",

@@ -1,5 +1,6 @@
 """The main job: from photos to a verified bundle."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -43,6 +44,9 @@ def run(
         )
     recipe = choose_recipe(recipe, pretrained=weights is not None)
     data = open_data(data, out, data_dir)
+    if not recipe.augmentation.flip:  # Distillation must not mirror what training may not.
+        data = copy.copy(data)
+        data.augmentation = recipe.augmentation
     size = settings.image_size or data.size[0]
     with workspace.locked(out):
         if settings.is_tight or size > 224 or width > 1:

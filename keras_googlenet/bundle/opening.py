@@ -8,8 +8,8 @@ from keras_googlenet.data.sources import PathLike, list_photos
 from keras_googlenet.errors import UsageError
 from keras_googlenet.runtime.classifier import Classifier
 from keras_googlenet.runtime.cost import Cost
-from keras_googlenet.runtime.flatbuffer import read_contents
 from keras_googlenet.runtime.evaluation import Evaluation, evaluate_photos
+from keras_googlenet.runtime.flatbuffer import read_contents
 from keras_googlenet.runtime.inspection import PRECEDENCE
 from keras_googlenet.runtime.labels import UNNAMED, LabelSource
 from keras_googlenet.runtime.prediction import Ensemble, Predictor

@@ -8,6 +8,7 @@ import sys
 import warnings
 from typing import NoReturn
 
+from absl import flags as absl_flags
 from absl import logging as absl_logging
 from absl.flags import argparse_flags
 
@@ -106,13 +107,14 @@ def _prepare_process(verbose: bool) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if not verbose:
         # Native code writes to descriptor 2 whatever its log level, so Python gets its own copy.
-        sys.stderr = open(os.dup(2), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         faulthandler.enable(sys.stderr)
         warnings.simplefilter("ignore")
         for name in ("tensorflow", "absl", "huggingface_hub", "matplotlib"):
             logging.getLogger(name).addFilter(lambda record: False)
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    absl_flags.FLAGS.mark_as_parsed()
     logger.addHandler(absl_logging.PythonHandler(sys.stderr, logging.Formatter("%(message)s")))
     logger.setLevel(logging.INFO)
     logger.propagate = False

@@ -7,9 +7,31 @@ from keras_googlenet.runtime.flatbuffer import read_contents
 
 # What both XNNPACK and the GPU delegate run, from their sources.
 DELEGATED_OPS = frozenset(
-    "ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE FULLY_CONNECTED "
-    "HARD_SWISH LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN MUL PAD QUANTIZE RELU RELU6 RESHAPE SLICE "
-    "SOFTMAX SPLIT SUB TANH".split()
+    [
+        "ADD",
+        "AVERAGE_POOL_2D",
+        "CONCATENATION",
+        "CONV_2D",
+        "DEPTHWISE_CONV_2D",
+        "DEQUANTIZE",
+        "FULLY_CONNECTED",
+        "HARD_SWISH",
+        "LEAKY_RELU",
+        "LOGISTIC",
+        "MAX_POOL_2D",
+        "MEAN",
+        "MUL",
+        "PAD",
+        "QUANTIZE",
+        "RELU",
+        "RELU6",
+        "RESHAPE",
+        "SLICE",
+        "SOFTMAX",
+        "SPLIT",
+        "SUB",
+        "TANH",
+    ]
 )
 # The conversion from uint8, at the start of a float graph.
 END_OPS = frozenset({"CAST"})
@@ -51,7 +73,6 @@ def check_file(
     """
     contents = read_contents(content)
     slow = sorted(set(contents.ops) - DELEGATED_OPS - END_OPS)
-    partitions = count_partitions(content)
     remedy = (
         "Export with --data to remove LRN; replace any other layer that needs such an operator."
     )
@@ -70,9 +91,6 @@ def check_file(
             speed_required,
         ),
         Check(
-            "One XNNPACK partition", partitions == 1, f"{partitions} found", remedy, speed_required
-        ),
-        Check(
             "MACs within the budget",
             contents.cost.macs <= max_macs,
             f"{contents.cost.macs:,} of {max_macs:,.0f}",
@@ -81,6 +99,16 @@ def check_file(
         ),
     ]
     if quantization == "int8":
+        partitions = count_partitions(content)
+        checks.append(
+            Check(
+                "One XNNPACK partition",
+                partitions == 1,
+                f"{partitions} found",
+                remedy,
+                speed_required,
+            )
+        )
         (image,) = open_interpreter(content).get_input_details()
         scale, zero = image["quantization"]
         passed = not contents.float_layers and (scale, zero) == (1, 0)

@@ -7,6 +7,8 @@ import numpy as np
 
 Z_ONE_SIDED_95 = 1.645
 FORGIVEN_PHOTOS = 2
+# A calibrated classifier's Brier score is about this multiple of its error rate.
+BRIER_PER_ERROR = 1.4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,8 +21,9 @@ class Comparison:
         labelled: Those that have a label.
         lost: Labelled photos that only the reference gets right.
         gained: Labelled photos that only the model gets right.
-        expected_drop: The top-1 accuracy that the changed answers should cost, going by the
-            reference's own probabilities. It needs no labels, and varies far less than a count.
+        expected_drop: An estimate of the accuracy lost that varies far less than a count. With
+            labels it comes from the Brier score; without, from how sure the reference was of the
+            answers that changed.
         expected_error: Its standard error.
         divergence: The mean Kullback-Leibler divergence from the reference.
     """
@@ -57,6 +60,11 @@ class Comparison:
         few = FORGIVEN_PHOTOS / (self.labelled if self.has_labels else self.count)
         return self.drop <= allowed + max(Z_ONE_SIDED_95 * self.error, few) + 1e-9
 
+    def is_as_good(self, slack: float) -> bool:
+        """Whether neither the count nor the estimate shows a loss, beyond `slack` for the estimate."""
+        counted = self.is_within(0) or not self.has_labels
+        return counted and self.expected_drop <= slack + self.expected_error
+
     def describe(self) -> str:
         agreement = f"{self.count - self.changed} of {self.count} answers agree"
         if not self.has_labels:
@@ -68,10 +76,14 @@ def compare(reference: np.ndarray, probabilities: np.ndarray, truths: np.ndarray
     """Compares probabilities, (photos, classes). A truth of -1 means that a photo has no label."""
     before, after = reference.argmax(1), probabilities.argmax(1)
     regret = reference.max(1) - reference[np.arange(len(after)), after]
+    if 2 * (known := truths >= 0).sum() >= len(truths):
+        right = np.arange(reference.shape[1]) == truths[:, None]
+        brier = ((probabilities - right) ** 2 - (reference - right) ** 2).sum(1)
+        regret = brier[known] / BRIER_PER_ERROR
     return Comparison(
         count=len(truths),
         changed=int((before != after).sum()),
-        labelled=int((truths >= 0).sum()),
+        labelled=int(known.sum()),
         lost=int(((before == truths) & (after != truths)).sum()),
         gained=int(((before != truths) & (after == truths)).sum()),
         expected_drop=float(regret.mean()),

@@ -28,7 +28,7 @@ def load_pixels(content: tf.Tensor, size: images.Size) -> tf.Tensor:
         image, exif = tf.cond(
             tf.identity(is_jpeg),
             lambda: (_decode_jpeg(content, images.resized_side(size)), jpeg_exif(content)),
-            lambda: (_decode_png(content), png_exif(content)),
+            lambda: (_decode_png(content), png_chunk(content, b"eXIf")),
         )
     return _center_crop(_upright(image, orientation(exif)), size)
 
@@ -56,11 +56,11 @@ def jpeg_exif(content: tf.Tensor) -> tf.Tensor:
     return tf.where(is_exif(at), _slice(content, at + 10, _number(content, at + 2, 2) - 8), b"")
 
 
-def png_exif(content: tf.Tensor) -> tf.Tensor:
-    """Returns a PNG's EXIF block, or an empty string."""
+def png_chunk(content: tf.Tensor, kind: bytes) -> tf.Tensor:
+    """Returns a PNG's first chunk of a kind, or an empty string."""
     length = tf.cast(tf.strings.length(content), tf.int64)
     (at,) = tf.while_loop(
-        lambda at: (at < length) & ~_starts(content, at + 4, b"eXIf"),
+        lambda at: (at < length) & ~_starts(content, at + 4, kind),
         lambda at: [at + 12 + _number(content, at, 4)],
         [tf.constant(len(PNG), tf.int64)],
         maximum_iterations=16384,
@@ -98,14 +98,17 @@ def _decode_jpeg(content: tf.Tensor, short_side: int) -> tf.Tensor:
 
 
 def _decode_png(content: tf.Tensor) -> tf.Tensor:
-    with tf.control_dependencies([_within_limit(_number(content, 20, 4), _number(content, 16, 4))]):
-        pixels = tf.io.decode_png(content, channels=4)
-
     def over_white() -> tf.Tensor:
+        pixels = tf.io.decode_png(content, channels=4)
         ink = tf.cast(255 - pixels[..., :3], tf.int32) * tf.cast(pixels[..., 3:], tf.int32)
         return 255 - tf.cast((ink + 127) // 255, tf.uint8)
 
-    return tf.cond(tf.reduce_min(pixels[..., 3]) == 255, lambda: pixels[..., :3], over_white)
+    # Asked for alpha that a file of under 8 bits lacks, TensorFlow makes it all but clear.
+    has_alpha = (_number(content, 25, 1) >= 4) | (png_chunk(content, b"tRNS") != b"")
+    with tf.control_dependencies([_within_limit(_number(content, 20, 4), _number(content, 16, 4))]):
+        return tf.cond(
+            tf.identity(has_alpha), over_white, lambda: tf.io.decode_png(content, channels=3)
+        )
 
 
 def _within_limit(height: tf.Tensor, width: tf.Tensor) -> tf.Operation:

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_googlenet.errors import UsageError
 from keras_googlenet.models.layers import register
 
 MAIN = "main"
@@ -44,4 +45,12 @@ class AuxiliaryModel(keras.Model):
 
 def main_output(model: keras.Model) -> keras.KerasTensor:
     """Returns the output that is exported: the one keyed `main`, or the only one."""
-    return model.output[MAIN] if isinstance(model.output, dict) else model.outputs[0]
+    outputs = getattr(model, "output", None)  # A Sequential model has only `outputs`.
+    if isinstance(outputs, dict) and MAIN in outputs:
+        return outputs[MAIN]
+    if len(getattr(model, "outputs", None) or ()) != 1:
+        raise UsageError(
+            "The model must be a built functional or Sequential model with one output, or with a "
+            f"dict of outputs in which {MAIN!r} is the one to export."
+        )
+    return model.outputs[0]

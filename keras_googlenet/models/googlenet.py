@@ -10,7 +10,11 @@ from keras import KerasTensor, layers
 from keras_googlenet.errors import UsageError
 from keras_googlenet.models import pretrained
 from keras_googlenet.models.auxiliary import MAIN, AuxiliaryModel
-from keras_googlenet.models.layers import FusedBatchNormalization, LocalResponseNormalization
+from keras_googlenet.models.layers import (
+    FusedBatchNormalization,
+    LocalResponseNormalization,
+    QuickDepthwiseConv2D,
+)
 from keras_googlenet.runtime.images import MIN_SIZE
 
 MEAN_RGB = (123.0, 117.0, 104.0)
@@ -88,7 +92,7 @@ class Blocks:
         # Caffe pads by 3 on each side; `same` would pad by 2 and 3.
         x = layers.ZeroPadding2D(3, name="conv1_pad")(x)
         if kind == "separable":
-            x = layers.DepthwiseConv2D(
+            x = QuickDepthwiseConv2D(
                 7, 2, depth_multiplier=8, use_bias=False, name="conv1_depthwise"
             )(x)
             x = self.conv(x, 64, 1, "conv1")

@@ -43,6 +43,25 @@ class LocalResponseNormalization(keras.layers.Layer):
 
 
 @register
+class QuickDepthwiseConv2D(keras.layers.DepthwiseConv2D):
+    """A depthwise convolution for few channels, computed as an ordinary one.
+
+    On a CPU, the gradient of TensorFlow's depthwise op takes a third of a whole training step.
+    """
+
+    exported_as = keras.layers.DepthwiseConv2D
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        height, width, channels, _ = self.kernel.shape
+        own_channel = tf.eye(channels, dtype=x.dtype)[:, :, None]
+        kernel = tf.reshape(
+            own_channel * self.kernel[:, :, :, None, :], (height, width, channels, -1)
+        )
+        y = tf.nn.conv2d(x, kernel, self.strides, self.padding.upper())
+        return self.activation(y + self.bias if self.use_bias else y)
+
+
+@register
 class FusedBatchNormalization(keras.layers.BatchNormalization):
     """Batch norm for feature maps, on TensorFlow's fused kernel.
 

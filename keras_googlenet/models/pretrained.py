@@ -1,8 +1,10 @@
 """Finds BVLC's ImageNet weights and ports them by layer name."""
 
+import contextlib
 import hashlib
 import os
 import re
+import sys
 from pathlib import Path
 
 import keras
@@ -43,7 +45,8 @@ def download() -> Path:
     failures = []
     for source, fetch in sources.items():
         try:
-            path = Path(fetch())
+            with contextlib.redirect_stdout(sys.stderr):  # Keras prints its progress bar.
+                path = Path(fetch())
         except Exception as error:  # keras.utils.get_file raises a bare Exception.
             failures.append(f"{source}: {str(error).strip().partition(chr(10))[0][:100]}")
             continue

@@ -26,13 +26,13 @@ from keras_googlenet.runtime.labels import UNNAMED
 from keras_googlenet.runtime.prediction import Predictor
 from keras_googlenet.runtime.progress import logger
 
-REFIT_PHOTOS = 640
-STATISTICS_PHOTOS = 128
+REFIT_PHOTOS = 512
+STATISTICS_PHOTOS = 96
 CALIBRATION_PHOTOS = 64
 CLIP_PERCENTILES = (90, 50)
-DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 250, 20
+DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 200, 20
 # Expected drops: under the first there is nothing to recover, over the second too much.
-NEGLIGIBLE_DROP, HOPELESS_DROP = 0.001, 0.05
+NEGLIGIBLE_DROP, HOPELESS_DROP = 0.001, 0.06
 TOOLKIT_BATCHES = 32
 
 
@@ -46,6 +46,7 @@ class Candidate:
         steps: What was done to the trained model.
         probabilities: The file's answers on the validation photos.
         comparison: Those against the trained model's.
+        float_probabilities: The answers before anything was done for quantization.
     """
 
     graph: Graph
@@ -55,6 +56,7 @@ class Candidate:
     latency_ms: float
     probabilities: np.ndarray | None = None
     comparison: Comparison | None = None
+    float_probabilities: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -85,10 +87,11 @@ class Workshop:
         self.validation = data.splits["validation"] or data.splits["train"]
         self.truths = true_classes(self.validation, trained.labels)
         self.reference = self.score(trained)
-        self.teacher = Teacher(graph, data, options.seed)
+        self.teacher = Teacher(graph, trained.labels, data, options.seed)
         self._trained = graph
         self.photos = functools.cache(self._photos)
         self.planner = functools.cache(self._planner)
+        self.score_graph = functools.lru_cache(4)(self._score_graph)
 
     @functools.cached_property
     def base(self) -> Graph:
@@ -103,7 +106,7 @@ class Workshop:
     def score(self, model: Predictor) -> np.ndarray:
         return np.array(list(self.data.probabilities(model, self.validation)))
 
-    def score_graph(self, graph: Graph) -> np.ndarray:
+    def _score_graph(self, graph: Graph) -> np.ndarray:
         return self.score(KerasPredictor(build(graph), UNNAMED))
 
     def make(self, size: Size, max_macs: float, last_resort: bool = True) -> Candidate | None:
@@ -142,8 +145,8 @@ class Workshop:
                 equalize(graph, self.photos(size)[:CALIBRATION_PHOTOS]), count
             )
             if (
-                compare(self.reference, self.score_graph(distilled), self.truths).divergence
-                < before.divergence
+                compare(self.reference, self.score_graph(distilled), self.truths).expected_drop
+                < before.expected_drop
             ):
                 graph = distilled
                 steps.append(f"distilled for {count} steps")
@@ -151,23 +154,19 @@ class Workshop:
 
     def package(self, graph: Graph, steps: tuple[str, ...]) -> Candidate:
         """Quantizes a graph, and tries tighter ranges if int8 costs it much."""
+        wanted = self.score_graph(graph)
         if self.options.quantization != "int8":
-            return self._convert(graph, steps)
+            return self._convert(graph, steps, wanted)
         photos = self.photos(graph.size)[:CALIBRATION_PHOTOS]
-        best = self._convert(equalize(graph, photos), steps)
-        if best.expected_drop <= self.options.allowed_drop / 2:
-            return best
-        float_answers = self.score_graph(graph)
+        best = self._convert(equalize(graph, photos), steps, wanted)
         for percentile in CLIP_PERCENTILES:
-            loss = self._against(float_answers, best)
-            if loss.expected_drop <= self.options.allowed_drop / 4:
+            loss = self.quantization_loss(best)
+            if loss.is_within(0) and loss.expected_drop <= self.options.allowed_drop / 4:
                 break
             logger.info("  Recalibrating, since int8 gives %s", loss.describe())
-            clipped = self._convert(
-                equalize(graph, photos, percentile),
-                (*steps, f"ranges clipped at percentile {percentile}"),
-            )
-            if self._against(float_answers, clipped).divergence >= loss.divergence:
+            step = f"ranges clipped at percentile {percentile}"
+            clipped = self._convert(equalize(graph, photos, percentile), (*steps, step), wanted)
+            if self.quantization_loss(clipped).divergence >= loss.divergence:
                 break
             best = clipped
         return best
@@ -182,15 +181,16 @@ class Workshop:
         examples = self.teacher.examples(
             candidate.graph.size, min(TOOLKIT_BATCHES, max(1, self._distill_steps()))
         )
-        return self._convert(
-            toolkit.retrain(candidate.graph, *examples, options), (*candidate.steps, *steps)
-        )
+        graph = toolkit.retrain(candidate.graph, *examples, options)
+        return self._convert(graph, (*candidate.steps, *steps), candidate.float_probabilities)
 
-    def _against(self, reference: np.ndarray, candidate: Candidate) -> Comparison:
-        assert candidate.probabilities is not None
-        return compare(reference, candidate.probabilities, self.truths)
+    def quantization_loss(self, candidate: Candidate) -> Comparison:
+        assert candidate.probabilities is not None and candidate.float_probabilities is not None
+        return compare(candidate.float_probabilities, candidate.probabilities, self.truths)
 
-    def _convert(self, graph: Graph, steps: tuple[str, ...]) -> Candidate:
+    def _convert(
+        self, graph: Graph, steps: tuple[str, ...], wanted: np.ndarray | None
+    ) -> Candidate:
         candidate = Candidate.of(
             graph, steps, self.options.quantization, self.photos(graph.size)[:CALIBRATION_PHOTOS]
         )
@@ -202,7 +202,9 @@ class Workshop:
             candidate.latency_ms,
             comparison.describe(),
         )
-        return dataclasses.replace(candidate, probabilities=answers, comparison=comparison)
+        return dataclasses.replace(
+            candidate, probabilities=answers, comparison=comparison, float_probabilities=wanted
+        )
 
     def _distill_steps(self) -> int:
         if self.options.distill_steps is not None:

@@ -9,63 +9,94 @@ import tensorflow as tf
 
 from keras_googlenet.data.augmentation import Augmentation
 from keras_googlenet.data.dataset import Dataset
+from keras_googlenet.models.cost import count_cost
 from keras_googlenet.optimization.graph import Graph, build
 from keras_googlenet.runtime.images import Size
+from keras_googlenet.runtime.labels import Labels, match_classes
 from keras_googlenet.training.compiling import cosine_schedule
 from keras_googlenet.training.hardware import compute_policy
 from keras_googlenet.training.optimizers import ConvMuon
 from keras_googlenet.training.progress import Progress
 
 BATCH = 32
-TEMPERATURE = 2.0
-RATE = 8e-4
-ADAM_SHARE = 0.02
-# A large input learns from crops of this side, which show objects at their usual size for half the cost.
-CROP = 160
-WHOLE_AREA = (0.4, 1.0)
+RATE = 1.5e-3
+ADAM_SHARE = 0.05
+# With enough photos of every class, their labels make up this share of the target.
+LABEL_SHARE, MIN_CLASS_PHOTOS = 0.5, 20
+# Least squares already fits the early layers well, since their large maps give it many samples.
+FROZEN_MACS = 0.5
+# A large input learns from crops of this share of its side, which cost half.
+CROP, LARGE_SIDE = 160 / 224, 192
+WHOLE_AREA = (0.4, 0.85)
 
 
 class Teacher:
-    """Gives random views of the training photos with its logits, which it computes only once."""
+    """Gives random views of the training photos with target probabilities, computed only once."""
 
-    def __init__(self, graph: Graph, data: Dataset, seed: int) -> None:
+    def __init__(self, graph: Graph, labels: Labels, data: Dataset, seed: int) -> None:
         self.graph, self.data, self.seed = graph, data, seed
-        self._logits: dict[tuple[Size, int], np.ndarray] = {}
+        self._targets: dict[tuple[Size, int], np.ndarray] = {}
+        outputs = match_classes(data.labels, labels)
+        self._outputs = np.array([outputs[label] for label in data.labels], int)
+        # Labels for a few classes, or a few photos of each, would pull the model off the others.
+        plenty = len(data.labels) == len(labels) and len(
+            data.labelled("train")
+        ) >= MIN_CLASS_PHOTOS * len(labels)
+        self._label_share = LABEL_SHARE if plenty else 0.0
 
     def lessons(self, size: Size, scale: float = 1.0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields batches without end, for a student of input `size` that sees `scale` of each side."""
         own, theirs = _scaled(self.graph.size, scale), _scaled(size, scale)
-        augmentation = Augmentation(area=(WHOLE_AREA[0] * scale**2, WHOLE_AREA[1] * scale))
+        # A mirror image may be of another class, as with digits and arrows.
+        augmentation = Augmentation(
+            area=(WHOLE_AREA[0] * scale**2, WHOLE_AREA[1] * scale), flip=self.data.augmentation.flip
+        )
         model = build(self.graph.resized(own), dtype=compute_policy())
 
-        def views(view_size: Size, first: int = 0) -> Iterator[np.ndarray]:
+        def views(view_size: Size, first: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             stream = self.data.random_views(
                 self.data.splits["train"], view_size, BATCH, augmentation, self.seed + 1, first
             )
-            return (pixels for pixels, _ in stream.as_numpy_iterator())
+            return iter(stream.as_numpy_iterator())
 
         own_views = None
-        for step, pixels in enumerate(views(theirs)):
-            if (own, step) not in self._logits:
+        for step, (pixels, classes) in enumerate(views(theirs)):
+            if (own, step) not in self._targets:
                 if own != theirs:
                     own_views = own_views or views(own, step)
-                logits = model.predict_on_batch(next(own_views) if own_views else pixels)
-                self._logits[own, step] = logits.astype(np.float32)
-            yield pixels, self._logits[own, step]
+                logits = model.predict_on_batch(next(own_views)[0] if own_views else pixels)
+                targets, rows = (
+                    np.array(tf.nn.softmax(logits.astype(np.float32))),
+                    np.flatnonzero(classes >= 0),
+                )
+                targets[rows] *= 1 - self._label_share
+                targets[rows, self._outputs[classes[rows]]] += self._label_share
+                self._targets[own, step] = targets
+            yield pixels, self._targets[own, step]
 
     def examples(self, size: Size, batches: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns some batches of lessons as two arrays."""
-        pixels, logits = zip(
-            *((p.astype(np.uint8), z) for p, z in itertools.islice(self.lessons(size), batches)),
-            strict=True,
+        lessons = [
+            (pixels.astype(np.uint8), targets)
+            for pixels, targets in itertools.islice(self.lessons(size), batches)
+        ]
+        return np.concatenate([pixels for pixels, _ in lessons]), np.concatenate(
+            [targets for _, targets in lessons]
         )
-        return np.concatenate(pixels), np.concatenate(logits)
 
     def distill(self, student: Graph, steps: int, rate: float = RATE) -> Graph:
-        scale = CROP / 224 if student.takes_any_size and min(student.size) > CROP else 1.0
+        scale = CROP if student.takes_any_size and min(student.size) >= LARGE_SIDE else 1.0
         model = build(student.resized(_scaled(student.size, scale)), dtype=compute_policy())
+        cost, spent = count_cost(model), 0
+        for layer in cost.layers:
+            spent += layer.macs
+            if layer.macs and spent < FROZEN_MACS * cost.macs:
+                model.get_layer(layer.name).trainable = False
+        optimizer = ConvMuon(
+            cosine_schedule(rate if self._label_share else rate / 3, steps), ADAM_SHARE
+        )
         model.compile(
-            ConvMuon(cosine_schedule(rate, steps), ADAM_SHARE), _imitation_loss, jit_compile=False
+            optimizer, keras.losses.CategoricalCrossentropy(from_logits=True), jit_compile=False
         )
         lessons = self.lessons(student.size, scale)
         model.fit(
@@ -82,10 +113,3 @@ def _scaled(size: Size, scale: float) -> Size:
     return (
         size if scale == 1 else (round(size[0] * scale / 16) * 16, round(size[1] * scale / 16) * 16)
     )
-
-
-def _imitation_loss(teacher: tf.Tensor, student: tf.Tensor) -> tf.Tensor:
-    wanted, given = (
-        tf.nn.log_softmax(tf.cast(z, tf.float32) / TEMPERATURE) for z in (teacher, student)
-    )
-    return tf.reduce_sum(tf.exp(wanted) * (wanted - given), -1)

@@ -42,7 +42,8 @@ class Node:
         config = {
             k: v for k, v in layer.get_config().items() if k not in ("name", "dtype", "trainable")
         }
-        return cls(layer.name, type(layer), config, tuple(inputs), _float32(weights))
+        kind = getattr(layer, "exported_as", type(layer))
+        return cls(layer.name, kind, config, tuple(inputs), _float32(weights))
 
     @property
     def is_affine(self) -> bool:

@@ -16,8 +16,8 @@ import tensorflow as tf
 from keras_googlenet.optimization.graph import INPUT, Graph, Node
 
 BATCH = 32
-SAMPLES = 20_000
-POSITIONS = 100_000
+SAMPLES = 16_000
+POSITIONS = 75_000
 MIN_PHOTOS = 64
 MAX_INPUTS = 5000
 RELU_ROUNDS = 5

@@ -22,7 +22,7 @@ from keras_googlenet.runtime.progress import logger
 # Shares of the network's MACs to try when the budget leaves room, smallest first.
 LADDER = (0.36, 0.5, 0.7, 1.0)
 # A tight budget is tried as a larger input with thinner layers, and as the reverse.
-SHARES_AT_SIZE = (0.33, 0.6)
+SHARES_AT_SIZE = (0.45, 0.8)
 SHRINK, SHRINK_ROUNDS = 0.7, 2
 # A few hundred labels cannot show the loss of a point, so the expected drop is held to it too.
 NOISE_DROP = 0.01
@@ -96,10 +96,7 @@ def compress(
     total = settings.bounds_total_drop and not (resized and settings.max_accuracy_drop is None)
 
     def judged(candidate: Candidate) -> Compression:
-        assert candidate.probabilities is not None
-        rounding = compare(
-            workshop.score_graph(candidate.graph), candidate.probabilities, workshop.truths
-        )
+        rounding = workshop.quantization_loss(candidate)
         measured = tuple(dict.fromkeys([*candidates, candidate]))
         return Compression(
             trained.labels,
@@ -188,11 +185,7 @@ def _search(workshop: Workshop, graph: Graph, options: ExportOptions) -> list[Ca
         if candidate := workshop.make(size, macs, last_resort=macs == most):
             candidates.append(candidate)
             assert candidate.comparison is not None
-            if (
-                candidate.comparison.is_within(0)
-                and candidate.expected_drop <= NOISE_DROP
-                and _is_acceptable(candidate, options)
-            ):
+            if candidate.comparison.is_as_good(NOISE_DROP) and _is_acceptable(candidate, options):
                 break  # As good as the trained model, so no larger one can be better.
     return _with_one_that_fits(candidates, workshop, options)
 
@@ -270,6 +263,6 @@ def _is_acceptable(candidate: Candidate, options: ExportOptions) -> bool:
 def _is_as_good(candidate: Candidate, best: Candidate, truths: np.ndarray) -> bool:
     assert best.probabilities is not None and candidate.probabilities is not None
     comparison = compare(best.probabilities, candidate.probabilities, truths)
-    return (
-        comparison.is_within(0) or not comparison.has_labels
-    ) and candidate.expected_drop - best.expected_drop <= NOISE_DROP / 2
+    if comparison.has_labels:
+        return comparison.is_as_good(NOISE_DROP / 2)
+    return candidate.expected_drop - best.expected_drop <= NOISE_DROP / 2

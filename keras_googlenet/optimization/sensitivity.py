@@ -13,6 +13,8 @@ from keras_googlenet.optimization.graph import Graph, Node, build
 
 BATCH = 8
 TEMPERATURE = 2.0
+# What the first layer drops from the photo, no later layer can refit. Measured on validation data.
+FIRST_LAYER_WEIGHT = 8
 MAX_SAMPLES = 4096
 MAX_WIDTH = 2048
 
@@ -98,6 +100,8 @@ def measure(graph: Graph, photos: np.ndarray, seed: int = 0) -> dict[str, Sensit
             if graph.shapes[name][:-1]
             else 1.0
         )
+        if graph[name].kernel.shape[-2] == 3:
+            scale *= FIRST_LAYER_WEIGHT
         result[name] = Sensitivity(mean, covariance, scale * gradient, scale * linear, spread)
     return result
 

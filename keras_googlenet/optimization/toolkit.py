@@ -65,8 +65,8 @@ def unsupported_layers(graph: Graph) -> list[str]:
     ]
 
 
-def retrain(graph: Graph, pixels: np.ndarray, logits: np.ndarray, options: ExportOptions) -> Graph:
-    """Trains for int8, then prunes, then clusters, as `options` ask, while imitating `logits`.
+def retrain(graph: Graph, pixels: np.ndarray, targets: np.ndarray, options: ExportOptions) -> Graph:
+    """Trains for int8, then prunes, then clusters, as `options` ask, while imitating `targets`.
 
     Raises:
         CheckError: If the graph has layers that Keras 2 lacks, or the child process fails.
@@ -108,7 +108,7 @@ def retrain(graph: Graph, pixels: np.ndarray, logits: np.ndarray, options: Expor
             **{f"{n.name}.{i}": w for n in graph.nodes for i, w in enumerate(n.weights)},
         )
         np.save(folder / "pixels.npy", pixels)
-        np.save(folder / "logits.npy", logits)
+        np.save(folder / "targets.npy", targets)
         child = subprocess.run(
             [sys.executable, "-P", str(Path(__file__).with_name("twin.py")), scratch],
             env=os.environ | {"TF_USE_LEGACY_KERAS": "1"},

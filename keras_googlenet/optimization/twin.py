@@ -16,7 +16,6 @@ import tensorflow_model_optimization as tfmot
 import tf_keras
 
 BATCH = 16
-TEMPERATURE = 2.0
 
 Weights = dict[str, list[np.ndarray]]
 quantization = tfmot.quantization.keras
@@ -86,17 +85,13 @@ def train(
         tensors[node["name"]] = output = wrap(layer)(sources if len(sources) > 1 else sources[0])
     model = tf_keras.Model(tensors[job["input"]], output)
 
-    def loss(teacher: tf.Tensor, student: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softmax_cross_entropy_with_logits(
-            tf.nn.softmax(teacher / TEMPERATURE), student / TEMPERATURE
-        )
-
-    pixels, logits = np.load(folder / "pixels.npy"), np.load(folder / "logits.npy")
+    loss = tf_keras.losses.CategoricalCrossentropy(from_logits=True)
+    pixels, targets = np.load(folder / "pixels.npy"), np.load(folder / "targets.npy")
     chosen = np.resize(np.arange(len(pixels)), (job["steps"], BATCH))
     rate = tf_keras.optimizers.schedules.CosineDecay(job["rate"], job["steps"])
     model.compile(tf_keras.optimizers.legacy.Adam(rate), loss)
     batches = (
-        (pixels[rows].astype(np.float32), logits[rows])
+        (pixels[rows].astype(np.float32), targets[rows])
         for rows in np.concatenate([chosen[:1], chosen])
     )
     model.fit(

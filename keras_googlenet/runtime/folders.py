@@ -21,8 +21,37 @@ SPLITS = {
 LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db"}
 # Files with these endings are meant as photos, so they are reported if they cannot be read.
 PHOTO_ENDINGS = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .webp .gif .bmp .tif .tiff .avif .heic .heif .hif "
-    ".jxl .jp2 .ppm .pgm .psd .dcm .dng .cr2 .cr3 .nef .arw .raf .orf .rw2".split()
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".mpo",
+        ".png",
+        ".webp",
+        ".gif",
+        ".bmp",
+        ".tif",
+        ".tiff",
+        ".avif",
+        ".heic",
+        ".heif",
+        ".hif",
+        ".jxl",
+        ".jp2",
+        ".ppm",
+        ".pgm",
+        ".psd",
+        ".dcm",
+        ".dng",
+        ".cr2",
+        ".cr3",
+        ".nef",
+        ".arw",
+        ".raf",
+        ".orf",
+        ".rw2",
+    ]
 )
 LAYOUT = "one folder a class (photos/cats/1.jpg), or train, val and test folders of those"
 

@@ -7,6 +7,7 @@ import math
 import os
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -87,7 +88,7 @@ def opened(source: str | os.PathLike[str] | bytes) -> Iterator[ImageFile.ImageFi
     """Reads a file's header, and turns any failure to decode it into `UnreadableImageError`."""
     name = "the image" if isinstance(source, bytes) else source
     try:
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             image = _identify(file, name)
             if image.width * image.height > MAX_PIXELS:
                 limit = f"{MAX_PIXELS // 10**6} megapixels"

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 logger = logging.getLogger("keras_googlenet")
 
-SECONDS_BETWEEN_LINES = 15
+SECONDS_BETWEEN_LINES = 30
 
 Item = TypeVar("Item")
 

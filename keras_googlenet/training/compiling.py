@@ -5,7 +5,11 @@ from typing import Any
 import keras
 from keras import layers
 
-from keras_googlenet.models.layers import FusedBatchNormalization, LocalResponseNormalization
+from keras_googlenet.models.layers import (
+    FusedBatchNormalization,
+    LocalResponseNormalization,
+    QuickDepthwiseConv2D,
+)
 from keras_googlenet.models.pretrained import is_pretrained
 from keras_googlenet.training import hardware
 from keras_googlenet.training.optimizers import ConvMuon
@@ -16,7 +20,7 @@ WARM_UP = 0.05
 CONSTANT_SHARE = 0.25
 LOW_PRECISION = (
     layers.Conv2D,
-    layers.DepthwiseConv2D,
+    QuickDepthwiseConv2D,
     layers.MaxPooling2D,
     layers.Concatenate,
     layers.ReLU,

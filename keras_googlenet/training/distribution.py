@@ -77,9 +77,7 @@ def working_fit(model: keras.Model) -> Iterator[None]:
             data_batch=(tf.zeros((1, *model.input_shape[1:])), tf.zeros(1, tf.int32))
         )
     with (
-        mock.patch.object(
-            trainer.TensorFlowTrainer, "_maybe_symbolic_build", lambda *_, **__: None
-        ),
+        mock.patch.object(trainer.Trainer, "_maybe_symbolic_build", lambda *_, **__: None),
         mock.patch.object(trainer, "reduce_per_replica", mean),
     ):
         yield

@@ -245,8 +245,8 @@ def _fit(
     commonest = max(counts["train"] for counts in data.inspection.summary()["classes"].values())
     callbacks = [
         Watchdog(commonest / len(photos), len(photos)),
-        stopping,
         *extra,
+        stopping,
         *(
             [keras.callbacks.TensorBoard(folder / "tensorboard", write_graph=False)]
             if writes

@@ -79,7 +79,7 @@ class Recipe:
 
 RECIPES = {
     "fine-tune": Recipe(
-        views=16_000,
+        views=13_000,
         epoch_range=(3, 20),
         learning_rate=4e-3,
         augmentation=Augmentation(area=(0.2, 0.6)),

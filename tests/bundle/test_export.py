@@ -1,0 +1,143 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+
+import keras_googlenet as kg
+from keras_googlenet.bundle.page import render_page
+from keras_googlenet.models.storage import save_model
+from keras_googlenet.optimization import candidates
+from keras_googlenet.runtime.classifier import open_interpreter
+from keras_googlenet.runtime.flatbuffer import read_contents
+from tests.support import COLOURS, ROOT, draw, write_classes
+
+
+def contents(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
+
+
+def test_the_bundle_is_whole_and_its_report_is_true(bundle, photos):
+    names = {
+        "trained.keras",
+        "model.keras",
+        "model.tflite",
+        "labels.txt",
+        "serving",
+        "report.json",
+        "report.html",
+        ".lock",
+    }
+    assert {path.name for path in bundle.iterdir()} | {".lock"} == names
+    assert (bundle / "labels.txt").read_text() == "blue\ngreen\nred\n"
+    content, report = (
+        (bundle / "model.tflite").read_bytes(),
+        json.loads((bundle / "report.json").read_text()),
+    )
+    assert (bundle / "serving/1/model.tflite").read_bytes() == content
+    interpreter = open_interpreter(content)
+    ends = [
+        (d["dtype"], d["shape"].tolist())
+        for d in interpreter.get_input_details() + interpreter.get_output_details()
+    ]
+    assert ends == [(np.uint8, [1, 64, 64, 3]), (np.float32, [1, 3])]
+    assert "LOCAL_RESPONSE_NORMALIZATION" not in read_contents(content).ops
+    assert report["model"]["macs"] == kg.count_cost(kg.load_model(bundle / "model.keras")).macs
+    assert all(check["passed"] for check in report["checks"])
+    assert report["accuracy"]["split"] == "test"
+    assert report["accuracy"]["exported"]["top1"] == kg.evaluate(bundle, photos).top1 > 0.9
+
+
+@pytest.mark.parametrize("kind", ["", "model.tflite", "model.keras", "trained.keras", "serving/1"])
+def test_every_kind_of_model_carries_its_labels(bundle, kind):
+    best = kg.open_model(bundle / kind).predict(draw(COLOURS["green"], 9))[0]
+    assert best.label == "green"
+
+
+def test_a_new_export_adds_a_version_from_unlabelled_photos(bundle, photos, tmp_path):
+    out, flat = shutil.copytree(bundle, tmp_path / "out"), tmp_path / "flat"
+    flat.mkdir()
+    for index, path in enumerate(photos.glob("train/*/*")):
+        shutil.copy(path, flat / f"{index}.jpg")
+    report = kg.export(bundle / "model.keras", out, flat, max_macs=2.5e6, distill_steps=4)
+    assert (report.version, report.labels) == (2, list(COLOURS))
+    assert report.model["macs"] <= 2.5e6
+    assert "answers agree" in report.headlines()["Budget cost"]
+    assert contents(out / "serving/1") == contents(bundle / "serving/1")
+    assert kg.evaluate(out, photos).top1 > 0.9
+
+
+def test_a_failed_check_names_the_figure_and_loses_nothing(bundle, data, tmp_path, monkeypatch):
+    convert = candidates.convert
+
+    def spoiled(model, *rest):
+        model.get_layer("main").set_weights(
+            [weight[..., ::-1] for weight in model.get_layer("main").get_weights()]
+        )
+        return convert(model, *rest)
+
+    monkeypatch.setattr(candidates, "convert", spoiled)
+    out = shutil.copytree(bundle, tmp_path / "out")
+    for folder in (out, tmp_path / "new"):
+        with pytest.raises(kg.CheckError, match=r"\d+ photos lost.*--max-accuracy-drop"):
+            kg.export(bundle / "model.keras", folder, data, quantization="float32")
+    assert contents(out) == contents(bundle)
+    assert set(contents(tmp_path / "new")) - {".lock"} == {"trained.keras"}
+
+
+def test_a_custom_head_exports(bundle, data, tmp_path):
+    trained = kg.load_model(bundle / "model.keras")
+    base = keras.Model(trained.input, trained.get_layer("pool5").output)
+    base.trainable = False
+    model = keras.Sequential(
+        [
+            keras.Input((64, 64, 3)),
+            base,
+            keras.layers.Dense(16, "relu"),
+            keras.layers.Dropout(0.1),
+            keras.layers.Dense(3),
+        ]
+    )
+    kg.compile_model(model, kg.Recipe(optimizer="adam", learning_rate=0.05))
+    model.fit(data.train, epochs=4, verbose=0)
+    assert kg.export(model, tmp_path, data=data).accuracy["exported"]["top1"] > 0.9
+
+
+def test_a_foreign_file_needs_labels_and_a_users_files_are_not_replaced(bundle, photos, tmp_path):
+    model = kg.load_model(bundle / "model.keras")
+    model.save(tmp_path / "foreign.keras")
+    with pytest.raises(kg.UsageError, match="--labels FILE"):
+        kg.export(tmp_path / "foreign.keras", tmp_path / "out", photos)
+    save_model(model, tmp_path / "model.keras", list(COLOURS))
+    with pytest.raises(kg.UsageError, match="would replace"):
+        kg.export(tmp_path / "model.keras", tmp_path, photos)
+
+
+def test_evaluation_takes_any_subset_of_the_classes(bundle, tmp_path):
+    result = kg.evaluate(
+        [bundle, bundle / "model.keras"], write_classes(tmp_path, 4, {"Red": COLOURS["red"]})
+    )
+    assert (result.count, result.top1) == (4, 1.0)
+
+
+def test_class_names_stay_text_in_the_page(bundle):
+    report = json.loads((bundle / "report.json").read_text().replace('"red"', '"<script>"'))
+    page = render_page(kg.Report(**report))
+    assert "&lt;script&gt;" in page and "<script>" not in page
+
+
+def test_the_plain_python_example_agrees_with_predict(bundle, photos):
+    photo = photos / "test/blue/0.jpg"
+    words = [sys.executable, ROOT / "export/python/classify.py", bundle / "model.tflite", photo]
+    label, probability = subprocess.run(
+        words, capture_output=True, check=True, text=True
+    ).stdout.split()
+    best = kg.Classifier(bundle).predict(photo)[0]
+    assert (label, float(probability)) == (best.label, pytest.approx(best.probability, abs=0.02))

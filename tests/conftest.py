@@ -1,0 +1,73 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import support
+
+os.environ.update(
+    NO_GCE_CHECK="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    ORT_DISABLE_TELEMETRY="1",
+    TF_ENABLE_ONEDNN_OPTS="1",
+)
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("KERAS_GOOGLENET_TEST_DATA")):
+        pytest.skip("KERAS_GOOGLENET_TEST_DATA does not name a folder of real weights and photos")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def real_weights(real_data):
+    return real_data / "weights" / "bvlc_googlenet.onnx"
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    support.write_classes(folder / "train", 40)
+    support.write_classes(folder / "test", 10, first_seed=500)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(photos):
+    import keras_googlenet as kg
+
+    return kg.load_dataset(photos, image_size=64, batch_size=16)
+
+
+@pytest.fixture(scope="session")
+def trained(data):
+    """A small network with LRN and an auxiliary head, trained as the README's Python example is."""
+    import keras
+
+    import keras_googlenet as kg
+
+    keras.utils.set_random_seed(0)
+    model = support.tiny_network(normalization="lrn")
+    kg.compile_model(model)
+    model.fit(data.train, epochs=12, verbose=0)
+    return model
+
+
+@pytest.fixture(scope="session")
+def bundle(trained, data, tmp_path_factory):
+    import keras_googlenet as kg
+
+    folder = tmp_path_factory.mktemp("bundle")
+    kg.export(trained, folder, data)
+    return folder

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from keras_googlenet.conversion.checks import check_file
+from keras_googlenet.conversion.comparison import compare
+from keras_googlenet.conversion.tflite import convert
+from keras_googlenet.optimization import folding
+from keras_googlenet.optimization.graph import build, read
+from keras_googlenet.runtime.classifier import open_interpreter
+from keras_googlenet.runtime.flatbuffer import read_contents
+from tests.support import noise, randomize, tiny_network
+
+
+def one_hot(wrong, count):
+    return np.eye(2)[(np.arange(count) < wrong).astype(int)]
+
+
+@pytest.mark.parametrize(
+    ("lost", "count", "passes"),
+    [(2, 30, True), (5, 30, False), (12, 1000, True), (25, 1000, False)],
+)
+@pytest.mark.parametrize("truth", [0, -1], ids=["labelled", "unlabelled"])
+def test_noise_is_forgiven_but_a_real_drop_is_not(lost, count, passes, truth):
+    comparison = compare(one_hot(0, count), one_hot(lost, count), np.full(count, truth))
+    assert comparison.drop == pytest.approx(lost / count)
+    assert comparison.is_within(0.01) == passes
+    assert f"{count - lost} of {count}" in comparison.describe()
+
+
+def test_a_stock_conversion_with_lrn_fails_the_checks():
+    graph = folding.simplify(read(randomize(tiny_network(normalization="lrn"))))
+    content = convert(build(graph), "int8", noise(2) // 4 + 50)
+    assert read_contents(content).cost.macs == graph.macs
+    failed = {
+        check.name: check.detail
+        for check in check_file(content, "int8", 1e6, True, True)
+        if not check.passed
+    }
+    assert failed == {
+        "Operators that phones accelerate": "not accelerated: LOCAL_RESPONSE_NORMALIZATION",
+        "One XNNPACK partition": "3 found",
+        "MACs within the budget": f"{graph.macs:,} of 1,000,000",
+    }
+    # The photos were dim, yet the input is still raw bytes.
+    assert open_interpreter(content).get_input_details()[0]["quantization"] == (1, 0)
+
+
+def test_a_float_file_is_not_taken_for_int8():
+    content = convert(build(folding.simplify(read(tiny_network()))), "float32")
+    assert [
+        check.name for check in check_file(content, "int8", 1e9, True, True) if not check.passed
+    ] == ["Integer layers on raw pixels"]

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import keras_googlenet as kg
+from keras_googlenet.conversion import decoding
+from keras_googlenet.runtime import images
+from tests.runtime.test_images import PHOTO, STORED, distance, encoded, huge_png, turned
+from tests.support import draw
+
+CLEAR = PHOTO.copy()
+CLEAR.putalpha(Image.linear_gradient("L").resize(PHOTO.size))
+FILES = {
+    **{f"{kind}-{code}": turned(code, kind) for kind in ("JPEG", "PNG") for code in STORED},
+    **{f"JPEG-{mode}": encoded(PHOTO.convert(mode), "JPEG") for mode in ("L", "CMYK")},
+    **{f"PNG-{mode}": encoded(CLEAR.convert(mode), "PNG") for mode in ("RGBA", "LA", "P", "1")},
+    "PNG-4-bit": encoded(PHOTO.quantize(16), "PNG", bits=4),
+    "PNG-4-bit-clear": encoded(PHOTO.quantize(16), "PNG", bits=4, transparency=3),
+    "PNG-16": encoded(Image.fromarray(np.asarray(PHOTO.convert("L"), np.uint16) * 257), "PNG"),
+    "large": encoded(draw("red", 1, (1001, 1503)), "JPEG"),
+    "small": encoded(draw("red", 1, (31, 20)), "JPEG"),
+}
+load_pixels = tf.function(
+    lambda content: decoding.load_pixels(content, (64, 64)),
+    [tf.TensorSpec((), tf.string)],
+    autograph=False,
+)
+orientation = tf.function(
+    lambda content: decoding.orientation(decoding.jpeg_exif(content)),
+    [tf.TensorSpec((), tf.string)],
+    autograph=False,
+)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_graph_sees_what_predict_sees(name):
+    assert distance(load_pixels(FILES[name]), images.load_pixels(FILES[name], (64, 64))) < 0.6
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "JPEG or a PNG"),
+        (encoded(PHOTO, "WEBP"), "JPEG or a PNG"),
+        (huge_png(), "megapixels"),
+        (FILES["large"][:3000], "(?i)jpeg"),
+    ],
+    ids=["empty", "webp", "huge", "truncated"],
+)
+def test_what_the_graph_cannot_read_is_refused(content, message):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        load_pixels(content)
+
+
+@given(st.integers(2, 70), st.binary(min_size=1, max_size=4))
+def test_damaged_exif_never_raises(at, junk):
+    content = FILES["JPEG-6"]
+    assert 1 <= orientation(content[:at] + junk + content[at + len(junk) :]) <= 8
+
+
+def test_all_signatures_answer_as_predict_does(bundle):
+    model, loaded = kg.open_model(bundle / "model.keras"), tf.saved_model.load(bundle / "serving/1")
+    files = list(FILES.values())
+    expected = np.array(list(model.probabilities(files)))
+    result = loaded.signatures["serving_default"](image_bytes=tf.constant(files))
+    np.testing.assert_allclose(result["probabilities"], expected, atol=0.02)
+    assert result["labels"][0, 0].numpy() == b"red"
+    example = tf.train.Example()
+    example.features.feature["image/encoded"].bytes_list.value.append(files[0])
+    assert (
+        loaded.signatures["classify"](inputs=tf.constant([example.SerializeToString()]))["classes"][
+            0, 0
+        ]
+        == b"red"
+    )
+    np.testing.assert_allclose(
+        list(kg.open_model(bundle / "serving").probabilities(files)), expected, atol=1e-4
+    )
+
+
+def test_a_request_works_through_the_session_loader_that_tf_serving_uses(bundle):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        signatures = tf.compat.v1.saved_model.load(
+            session, ["serve"], str(bundle / "serving/1")
+        ).signature_def
+        signature = signatures["serving_default"]
+        labels = session.run(
+            signature.outputs["labels"].name,
+            {signature.inputs["image_bytes"].name: [FILES["JPEG-6"]]},
+        )
+    assert labels[0, 0] == b"red"
+    assert signatures["classify"].method_name == "tensorflow/serving/classify"
+
+
+def test_a_saved_model_that_writes_files_is_not_loaded(tmp_path):
+    module = tf.Module()
+    module.run = tf.function(
+        lambda x: (tf.io.write_file(str(tmp_path / "proof"), "x"), x)[1], [tf.TensorSpec(())]
+    )
+    tf.saved_model.save(module, tmp_path)
+    with pytest.raises(kg.UsageError, match="WriteFile"):
+        kg.open_model(tmp_path)

@@ -1,0 +1,148 @@
+import keras
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from keras import layers
+
+import keras_googlenet as kg
+from keras_googlenet.optimization import folding, lrn, pruning, sensitivity
+from keras_googlenet.optimization.channels import Reader, readers
+from keras_googlenet.optimization.equalization import equalize
+from keras_googlenet.optimization.graph import build, read
+from keras_googlenet.optimization.planning import Plan, Planner
+from keras_googlenet.optimization.refitting import refit
+from tests.support import noise, randomize, tiny_network
+
+PIXELS = noise(8, 17)
+
+
+@st.composite
+def networks(draw):
+    """Small branching networks with every mix of bias, batch norm, activation, stride and padding."""
+
+    def conv(x, **options):
+        x = layers.Conv2D(
+            draw(st.integers(2, 6)),
+            draw(st.integers(1, 3)),
+            use_bias=draw(st.booleans()),
+            **options,
+        )(x)
+        if draw(st.booleans()):
+            x = layers.BatchNormalization(scale=draw(st.booleans()), center=draw(st.booleans()))(x)
+        return draw(st.sampled_from([layers.ReLU, layers.Identity, lambda: layers.Dropout(0.5)]))()(
+            x
+        )
+
+    image = keras.Input((17, 17, 3))
+    x = conv(
+        layers.Rescaling(1 / 128, -1)(image),
+        strides=draw(st.integers(1, 2)),
+        padding=draw(st.sampled_from(["same", "valid"])),
+    )
+    branches = [conv(x, padding="same") for _ in range(draw(st.integers(1, 2)))]
+    x = layers.Concatenate()([*branches, layers.MaxPooling2D(3, 1, "same")(x)])
+    x = layers.GlobalAveragePooling2D()(conv(x, padding="same"))
+    return randomize(keras.Model(image, layers.Dense(3, "softmax")(x)), draw(st.integers(0, 9)))
+
+
+def answers(graph, pixels=PIXELS):
+    return build(folding.to_probabilities(graph))(pixels).numpy()
+
+
+@settings(max_examples=12)
+@given(networks())
+def test_folding_and_equalizing_change_no_output(model):
+    graph = folding.simplify(read(model))
+    assert not any(
+        node.kind in (layers.BatchNormalization, layers.Dropout, layers.ReLU)
+        for node in graph.nodes
+    )
+    for rewritten in (graph, equalize(graph, PIXELS)):
+        np.testing.assert_allclose(answers(rewritten), model(PIXELS), atol=1e-5)
+
+
+@settings(max_examples=8)
+@given(networks())
+def test_a_full_rank_split_and_a_refit_change_no_output(model):
+    graph = folding.simplify(read(model))
+    planner = Planner(graph, sensitivity.uninformed(graph))
+    split = planner.apply(Plan({}, dict.fromkeys(planner.factors, 99), 0, 0))
+    assert len(split.nodes) == len(graph.nodes) + len(planner.factors)
+    for rewritten in (split, refit(split, graph, PIXELS, {})):
+        np.testing.assert_allclose(answers(rewritten), model(PIXELS), atol=2e-3)
+
+
+@pytest.mark.parametrize("normalization", ["batch", "lrn"])
+def test_stripping_leaves_the_main_output(normalization):
+    model = randomize(tiny_network(normalization=normalization))
+    graph = folding.simplify(read(model))
+    assert not [
+        node.name
+        for node in graph.nodes
+        if node.name.startswith("aux") or node.name.endswith("_bn")
+    ]
+    np.testing.assert_allclose(answers(graph, noise(2)), model(noise(2))["main"], atol=1e-5)
+
+
+def test_a_users_nested_model_with_its_own_ops_is_read():
+    base = keras.Sequential([layers.Rescaling(1 / 255), layers.Conv2D(4, 3, activation="relu")])
+    image = keras.Input((17, 17, 3))
+    x = base(layers.RandomFlip()(image), training=False)
+    x = keras.ops.mean(x * 2 + layers.Conv2D(4, 1)(x), axis=(1, 2))
+    model = randomize(keras.Model(image, layers.Dense(3)(x)))
+    graph = folding.simplify(read(model))
+    assert readers(graph) == {}
+    np.testing.assert_allclose(
+        answers(graph), keras.ops.softmax(model(PIXELS, training=False)), atol=1e-5
+    )
+
+
+def test_a_sigmoid_head_is_refused():
+    model = keras.Sequential([keras.Input((8, 8, 3)), layers.Flatten(), layers.Dense(1, "sigmoid")])
+    with pytest.raises(kg.UsageError, match="softmax"):
+        folding.simplify(read(model))
+
+
+def test_copied_channels_are_pruned_through_a_concatenation_without_loss():
+    graph = folding.simplify(read(randomize(tiny_network(normalization=None))))
+    assert readers(graph)["inception_3a_3x3"] == [Reader("main", 16)]
+    doubled = ("conv2", "inception_3a_1x1", "inception_3a_3x3")
+    for node in map(graph.__getitem__, doubled):
+        half = np.arange(node.width) % (node.width // 2)
+        graph = graph.update(node.with_weights(node.kernel[..., half], node.bias[half]))
+    statistics = sensitivity.measure(graph, noise(16))
+    keep = {
+        name: np.sort(pruning.rank_channels(statistics[name]).order[: graph[name].width // 2])
+        for name in doubled
+    }
+    pruned = pruning.prune(graph, keep, statistics)
+    assert pruned.macs < 0.75 * graph.macs
+    np.testing.assert_allclose(answers(pruned, noise(4)), answers(graph, noise(4)), atol=5e-3)
+
+
+def test_plans_meet_their_cost_and_refitting_recovers_the_answers(data):
+    graph, photos = (
+        folding.simplify(read(randomize(tiny_network(normalization=None)))),
+        data.calibration_photos(96, (64, 64)),
+    )
+    planner = Planner(graph, sensitivity.measure(graph, photos[:32]))
+    for share in (0.8, 0.5):
+        plan = planner.plan(share * graph.macs)
+        smaller = planner.apply(plan)
+        assert (share - 0.15) * graph.macs < smaller.macs <= plan.macs <= share * graph.macs
+    fitted = refit(smaller, graph, photos[:80], planner.kept_channels(plan))
+    before, after = (
+        np.abs(build(g)(photos[80:]) - build(graph)(photos[80:])).mean() for g in (smaller, fitted)
+    )
+    assert after < before / 2
+
+
+def test_the_real_network_keeps_its_answers_without_lrn(real_data, real_weights):
+    graph = folding.simplify(read(kg.GoogLeNet(weights=real_weights)))
+    photos = kg.load_dataset(real_data / "insects").calibration_photos(96, (224, 224))
+    without = lrn.remove_lrn(graph, photos[:64], steps=300)
+    assert not lrn.has_lrn(without)
+    assert (
+        answers(without, photos[64:]).argmax(1) == answers(graph, photos[64:]).argmax(1)
+    ).mean() > 0.8

@@ -1,0 +1,160 @@
+"""Times bundles against their peers, interleaved in one run, at 1 and 2 threads.
+
+    python tools/latency.py --data PHOTOS --cache /tmp/peers --plot latency.svg NAME=BUNDLE...
+
+"Stock" is the first bundle's trained model, with its LRN, through TensorFlow's converter.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import peers
+
+import keras_googlenet as kg
+from keras_googlenet.runtime.labels import UNNAMED
+from keras_googlenet.runtime.latency import describe_machine, inference, time_interleaved
+
+STOCK, MOBILENET = "Stock int8, LiteRT", "MobileNetV2 int8, LiteRT"
+TORCHVISION = {
+    "torchvision int8, ONNX Runtime": peers.onnx_runtime,
+    "torchvision int8, OpenVINO": peers.openvino_runtime,
+}
+
+
+def build_peers(bundle, data, cache, labels):
+    files = {
+        "Stock float32, LiteRT": cache / "float.tflite",
+        STOCK: cache / "int8.tflite",
+        MOBILENET: cache / "mobilenet.tflite",
+    }
+    if not all(path.exists() for path in files.values()):
+        import keras
+
+        from keras_googlenet.models.auxiliary import main_output
+
+        trained = kg.load_model(bundle / "trained.keras")
+        stripped = keras.Model(trained.input, main_output(trained))
+        photos = kg.load_dataset(data).calibration_photos(64, (224, 224))
+        contents = (
+            peers.stock_tflite(stripped),
+            peers.stock_tflite(stripped, photos),
+            peers.mobilenet_v2(len(labels), photos),
+        )
+        for path, content in zip(files.values(), contents, strict=True):
+            path.write_bytes(content)
+    peers.torchvision_googlenet(cache, len(labels))
+    return files
+
+
+def plot(path, latency, accuracy):
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for index, (name, ms) in enumerate(latency.items()):
+        if name in accuracy:
+            axes.scatter(
+                ms,
+                100 * accuracy[name],
+                color="#77767b" if name.startswith("Stock") else "#1a5fb4",
+                zorder=3,
+            )
+            axes.annotate(
+                name,
+                (ms, 100 * accuracy[name]),
+                xytext=(0, 8 if index % 2 else -14),
+                textcoords="offset points",
+                ha="center",
+                fontsize=8,
+            )
+        else:
+            axes.axvline(ms, color="#c64600", linestyle=":", linewidth=1)
+            axes.text(
+                ms,
+                0.02,
+                name,
+                rotation=90,
+                fontsize=7,
+                color="#c64600",
+                ha="right",
+                transform=axes.get_xaxis_transform(),
+            )
+    axes.set(
+        xscale="log",
+        xlabel="Latency on one thread, ms (dotted: accuracy not measured)",
+        ylabel="Top-1 on test, %",
+    )
+    axes.set_ylim(100 * min(accuracy.values()) - 4, 100 * max(accuracy.values()) + 1)
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], map(str, ticks))
+    axes.set_xlim(0.7 * min(latency.values()), 1.5 * max(latency.values()))
+    axes.minorticks_off()
+    figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("bundles", nargs="+", metavar="NAME=BUNDLE")
+    parser.add_argument("--data", required=True, help="the photos that the bundles were made from")
+    parser.add_argument(
+        "--cache", required=True, type=Path, help="keeps the peers; one folder for each data set"
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+    bundles = {
+        name: Path(path) for name, _, path in (entry.rpartition("=") for entry in arguments.bundles)
+    }
+    first = next(iter(bundles.values()))
+    labels = kg.Classifier(first).labels
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+    files = build_peers(first, arguments.data, arguments.cache, labels) | bundles
+
+    names, rounds = [*files, *TORCHVISION], {}
+    for threads in (1, 2):
+        calls = [inference(kg.Classifier(path, UNNAMED, threads)) for path in files.values()]
+        calls += [runtime(arguments.cache, threads) for runtime in TORCHVISION.values()]
+        times = [
+            [latency.p50_ms for latency in time_interleaved(calls, 30)]
+            for _ in range(arguments.rounds)
+        ]
+        rounds[threads] = dict(zip(names, np.transpose(times), strict=True))
+
+    accuracy = {name: kg.evaluate(path, arguments.data).top1 for name, path in bundles.items()}
+    accuracy[STOCK] = kg.evaluate(files[STOCK], arguments.data, labels=labels).top1
+    one = rounds[1]
+    fastest = min(TORCHVISION, key=lambda name: np.median(one[name]))
+    print(
+        f"{describe_machine()}. Ratios are speed-ups at one thread, with their range over {arguments.rounds} rounds.\n"
+    )
+    print(
+        "| Model | MACs | Top-1 | 1 thread, ms | 2 threads, ms | x stock | x fastest GoogLeNet peer | x MobileNetV2 |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for name in sorted(names, key=lambda name: -np.median(one[name])):
+        macs = (
+            f"{json.loads((bundles[name] / 'report.json').read_text())['model']['macs'] / 1e6:.0f}M"
+            if name in bundles
+            else ""
+        )
+        cells = [name, macs, f"{accuracy[name]:.1%}" if name in accuracy else ""]
+        cells += [f"{np.median(rounds[threads][name]):.1f}" for threads in rounds]
+        for ratios in (one[peer] / one[name] for peer in (STOCK, fastest, MOBILENET)):
+            cells.append(
+                f"{np.median(ratios):.2f}"
+                + f" ({ratios.min():.2f}-{ratios.max():.2f})" * (name in bundles)
+            )
+        print(f"| {' | '.join(cells)} |")
+    if arguments.plot:
+        plot(
+            arguments.plot,
+            {name: np.median(one[name]) for name in names if "float32" not in name},
+            accuracy,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""Builds the models that ours is timed against. Needs the `peers` extra.
+
+Latency does not depend on the weights' values, so torchvision's GoogLeNet and MobileNetV2 get
+random ones.
+"""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+# OpenVINO and NNCF take a CI machine's word as an opt-out of their telemetry.
+os.environ.update(CI="true", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+NOISE = np.random.default_rng(0).standard_normal((8, 1, 3, 224, 224), np.float32)
+
+
+def stock_tflite(model, photos=None):
+    """Converts a Keras model as TensorFlow's guide does: float32, or int8 if there are photos."""
+    import tensorflow as tf
+
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    if photos is not None:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: ([p[None].astype(np.float32)] for p in photos)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = tf.uint8
+    return converter.convert()
+
+
+def mobilenet_v2(classes, photos):
+    import keras
+
+    image = keras.Input((224, 224, 3), batch_size=1)
+    network = keras.applications.MobileNetV2(weights=None, classes=classes)
+    for layer in network.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    model = keras.Model(image, network(keras.layers.Rescaling(1 / 127.5, -1)(image)))
+    network(photos[:8] / 127.5 - 1, training=True)  # Untrained, its signal would fade to zero.
+    return stock_tflite(model, photos[:8])
+
+
+def torchvision_googlenet(folder, classes):
+    """Writes it in float ONNX, int8 ONNX and int8 OpenVINO. PyTorch gets a process of its own."""
+    if not (folder / "openvino.xml").exists():
+        subprocess.run(
+            [sys.executable, __file__, folder, str(classes)], check=True, stdout=sys.stderr
+        )
+
+
+def onnx_runtime(folder, threads):
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry(
+        "session.force_spinning_stop", "1"
+    )  # Or it slows the next model.
+    session = onnxruntime.InferenceSession(folder / "int8.onnx", options)
+    return functools.partial(session.run, None, {"image": NOISE[0]})
+
+
+def openvino_runtime(folder, threads):
+    import openvino
+
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,
+        "ENABLE_HYPER_THREADING": True,
+    }
+    request = (
+        openvino.Core()
+        .compile_model(folder / "openvino.xml", "CPU", settings)
+        .create_infer_request()
+    )
+    return functools.partial(request.infer, [NOISE[0]], share_inputs=True)
+
+
+def _write_torchvision(folder, classes):
+    import nncf
+    import openvino
+    import torch
+    import torchvision
+    from onnxruntime import disable_telemetry_events, quantization
+
+    disable_telemetry_events()
+    model = torchvision.models.googlenet(num_classes=classes, aux_logits=False, init_weights=False)
+    with torch.no_grad():
+        for _ in range(20):  # Sets batch norm's statistics.
+            model(torch.from_numpy(NOISE[:2, 0]))
+    torch.onnx.export(
+        model.eval(),
+        (torch.from_numpy(NOISE[0]),),
+        folder / "float.onnx",
+        input_names=["image"],
+        dynamo=False,
+    )
+
+    class Noise(quantization.CalibrationDataReader):
+        feeds = iter([{"image": image} for image in NOISE])
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    kinds = {
+        "activation_type": quantization.QuantType.QUInt8,
+        "weight_type": quantization.QuantType.QInt8,
+    }
+    quantization.quantize_static(
+        folder / "float.onnx", folder / "int8.onnx", Noise(), per_channel=True, **kinds
+    )
+    network = openvino.Core().read_model(folder / "float.onnx")
+    openvino.save_model(
+        nncf.quantize(network, nncf.Dataset(list(NOISE)), subset_size=len(NOISE)),
+        folder / "openvino.xml",
+    )
+
+
+if __name__ == "__main__":
+    _write_torchvision(Path(sys.argv[1]), int(sys.argv[2]))
