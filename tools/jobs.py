@@ -3,7 +3,7 @@
     python tools/jobs.py DATA OUT [JOB...]
 
 DATA holds weights/bvlc_googlenet.onnx and the photo sets flowers, insects and imagenet. A job with
-a budget starts from a copy of the default flowers job's training, and that time is added to its own.
+a budget starts from a copy of the default flowers job's training, whose time is added.
 """
 
 import argparse
@@ -17,8 +17,7 @@ from pathlib import Path
 
 BUDGETS = {
     "flowers-450M": ["--max-macs", "4.5e8"],
-    "flowers-150M": ["--max-macs", "1.5e8"],
-    "flowers-6ms": ["--max-latency-ms", "6"],
+    "flowers-4ms": ["--max-latency-ms", "4"],
 }
 
 
@@ -59,7 +58,8 @@ def main():
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(commands(Path())))
     arguments = parser.parse_args()
     print(
-        "| Job | Top-1 on test | As trained | Input | MACs | MB | ms | Minutes | Peak GB |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+        "| Job | Top-1 on test | As trained | Input | MACs | MB | ms | Minutes | Peak GB "
+        "|\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
     )
     for name in arguments.jobs or commands(arguments.data):
         out, training = arguments.out / name, arguments.out / "flowers" / "training"
@@ -74,9 +74,11 @@ def main():
         report, seconds, gigabytes = measure(commands(arguments.data)[name], out)
         exported, model = report["accuracy"]["exported"], report["model"]
         print(
-            f"| {name} | {exported['top1']:.1%} of {exported['count']} | {report['accuracy']['trained']['top1']:.1%} "
-            f"| {model['input_size'][0]} | {model['macs'] / 1e6:.0f}M | {model['size_mb']:.1f} "
-            f"| {report['latency']['p50_ms']:.1f} | {(earlier + seconds) / 60:.1f} | {gigabytes:.1f} |",
+            f"| {name} | {exported['top1']:.1%} of {exported['count']} | "
+            f"{report['accuracy']['trained']['top1']:.1%} | {model['input_size'][0]} | "
+            f"{model['macs'] / 1e6:.0f}M | {model['size_mb']:.1f} | "
+            f"{report['latency']['p50_ms']:.1f} | {(earlier + seconds) / 60:.1f} | "
+            f"{gigabytes:.1f} |",
             flush=True,
         )
 

@@ -128,10 +128,12 @@ def main():
     one = rounds[1]
     fastest = min(TORCHVISION, key=lambda name: np.median(one[name]))
     print(
-        f"{describe_machine()}. Ratios are speed-ups at one thread, with their range over {arguments.rounds} rounds.\n"
+        f"{describe_machine()}. Ratios are speed-ups at one thread, with their range over "
+        f"{arguments.rounds} rounds.\n"
     )
     print(
-        "| Model | MACs | Top-1 | 1 thread, ms | 2 threads, ms | x stock | x fastest GoogLeNet peer | x MobileNetV2 |"
+        "| Model | MACs | Top-1 | 1 thread, ms | 2 threads, ms | x stock | x fastest GoogLeNet "
+        "peer | x MobileNetV2 |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in sorted(names, key=lambda name: -np.median(one[name])):

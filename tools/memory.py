@@ -31,7 +31,8 @@ def draw(folder, count, size):
 def read(folder):
     import keras_googlenet as kg
 
-    load_dataset, times = kg.load_dataset, [time.monotonic()]
+    load_dataset = kg.load_dataset  # Imports TensorFlow before the clock starts.
+    times = [time.monotonic()]
     data = load_dataset(folder, image_size=160)
     for _ in range(2):
         times.append(time.monotonic())
@@ -44,7 +45,8 @@ def read(folder):
 
 def main():
     print(
-        "| Photos | Peak MB | Checked a second | Read a second, first epoch | Second epoch |\n|---|--:|--:|--:|--:|"
+        "| Photos | Peak MB | Checked a second | Read a second, first epoch | Second epoch "
+        "|\n|---|--:|--:|--:|--:|"
     )
     for count, size in SETS:
         with (

@@ -95,6 +95,14 @@ def step(_):
         print(f"{name}: {rate:.1f} images/s; ours is {ours / rate:.2f}x")
 
 
+def time_both(model, batches):
+    """Returns the seconds to read a batch, and to train on one."""
+    reading = seconds(lambda: [next(batches) for _ in range(30)]) / 30
+    batch = next(batches)
+    time.sleep(0.5)  # The pipeline fills its buffer.
+    return reading, seconds(lambda: model.train_on_batch(*batch))
+
+
 def input_pipeline(arguments):
     data = kg.load_dataset(arguments.data)
     for name, recipe in kg.RECIPES.items():
@@ -109,17 +117,11 @@ def input_pipeline(arguments):
         batches = iter(
             data.random_views(data.labelled("train"), size, BATCH, recipe.augmentation, 0)
         )
-        batch = next(batches)
-        rounds = [
-            [
-                seconds(lambda: [next(batches) for _ in range(20)]) / 20,
-                time.sleep(0.5) or seconds(lambda: model.train_on_batch(*batch)),
-            ]
-            for _ in range(3)
-        ]  # noqa: B023
+        rounds = [time_both(model, batches) for _ in range(3)]
         reading, training = BATCH / np.median(rounds[1:], axis=0)
         print(
-            f"{name}: input {reading:.0f} images/s, step {training:.1f} images/s, {reading / training:.0f}x"
+            f"{name}: input {reading:.0f} images/s, step {training:.1f} images/s, "
+            f"{reading / training:.0f}x"
         )
 
 

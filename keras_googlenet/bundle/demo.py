@@ -30,7 +30,7 @@ def run_demo(out: PathLike) -> tuple[Report, Path]:
 
 
 def write_digits(folder: Path) -> None:
-    """Writes the UCI optical digits (Alpaydin and Kaynak) as class folders, every fifth under `test`."""
+    """Writes Alpaydin and Kaynak's optical digits as class folders, every fifth under `test`."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()

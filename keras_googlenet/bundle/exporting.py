@@ -105,20 +105,22 @@ def _open(model: PathLike) -> keras.Model:
     path = Path(model, TRAINED_FILE) if Path(model).is_dir() else Path(model)
     if path.suffix != ".keras" or not path.exists():
         raise UsageError(
-            f"Found no model to export at {path}. Expected a .keras file, a bundle folder, imagenet, or BVLC's .onnx file."
+            f"Found no model to export at {path}. Expected a .keras file, a bundle folder, "
+            "imagenet, or BVLC's .onnx file."
         )
     return load_model(path)
 
 
 def _require_ours(folder: Path) -> None:
-    """Refuses to replace files that no export of ours has a copy of, such as a user's own model.keras."""
+    """Refuses to replace files that we did not write, such as a user's own model.keras."""
     if (folder / REPORT_FILE).exists():
         workspace.read_versioned(folder / REPORT_FILE)
     elif _next_version(folder) == 1:
         for name in (KERAS_FILE, TFLITE_FILE, LABELS_FILE, PAGE_FILE):
             if (folder / name).exists():
                 raise UsageError(
-                    f"The export would replace {folder / name}, which is not part of a bundle. Choose another --out."
+                    f"The export would replace {folder / name}, which is not part of a bundle. "
+                    "Choose another --out."
                 )
 
 

@@ -34,13 +34,14 @@ def run(
     arguments are those of `train`, and the fields of `ExportOptions`.
 
     Raises:
-        UsageError: If an argument or the data is wrong. An impossible budget is refused before training.
+        UsageError: If an argument or the data is wrong, or, before training, the budget impossible.
         CheckError: If training fails, or the export fails a check. The trained model is kept.
     """
     settings = ExportOptions(**options)
     if distribution.is_multi_worker(distribution.choose_strategy()):
         raise UsageError(
-            "TF_CONFIG names several machines, and only training uses them. Use `train` on all of them, then `export` on one."
+            "TF_CONFIG names several machines, and only training uses them. Use `train` on all "
+            "of them, then `export` on one."
         )
     recipe = choose_recipe(recipe, pretrained=weights is not None)
     data = open_data(data, out, data_dir)

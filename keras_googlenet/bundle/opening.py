@@ -68,7 +68,8 @@ def summarize(model: PathLike) -> Cost:
         # Each of our SavedModels has the same network beside it as a .tflite.
         if path.is_dir() and not (path := path / TFLITE_FILE).exists():
             raise UsageError(
-                f"Cannot count the layers of the SavedModel {model}. Pass its .keras or .tflite file."
+                f"Cannot count the layers of the SavedModel {model}. Pass its .keras or .tflite "
+                "file."
             )
         return read_contents(Classifier(path, UNNAMED).content).cost
     from keras_googlenet.models import cost, googlenet, storage

@@ -38,8 +38,9 @@ class Report:
         if exported := accuracy.get("exported"):
             low, high = exported["top1_interval"]
             lines["Accuracy"] = (
-                f"{exported['top1']:.1%} top-1 on {accuracy['split']} ({exported['correct']} of {exported['count']}; "
-                f"95% interval {low:.1%} to {high:.1%}); as trained, {accuracy['trained']['top1']:.1%}"
+                f"{exported['top1']:.1%} top-1 on {accuracy['split']} ({exported['correct']} of "
+                f"{exported['count']}; 95% interval {low:.1%} to {high:.1%}); as trained, "
+                f"{accuracy['trained']['top1']:.1%}"
             )
         else:
             lines["Accuracy"] = "not measured, since there were no labelled photos"
@@ -49,7 +50,8 @@ class Report:
             )
         height, width = model["input_size"]
         lines["Size"] = (
-            f"{model['size_mb']:.2f} MB in {self.settings['quantization']} ({model['gzipped_mb']:.2f} MB gzipped), input {height}x{width}"
+            f"{model['size_mb']:.2f} MB in {self.settings['quantization']} "
+            f"({model['gzipped_mb']:.2f} MB gzipped), input {height}x{width}"
         )
         lines["MACs"] = f"{model['macs']:,} of a budget of {self.settings['max_macs']:,.0f}"
         lines["Latency"] = (

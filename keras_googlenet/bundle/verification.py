@@ -88,7 +88,8 @@ def _beats_guessing(compression: Compression) -> Check:
         "Better than guessing",
         recall > chance + 2 * (chance * (1 - chance) / len(truths)) ** 0.5,
         f"{recall:.1%} a class on validation, where guessing gives {chance:.1%}",
-        "Train for longer or raise the budget; check the labels' order, and that the model takes pixels of 0-255.",
+        "Train for longer or raise the budget; check the labels' order, and that the model takes "
+        "pixels of 0-255.",
         required=False,
     )
 

@@ -47,7 +47,8 @@ def execute(arguments: Namespace) -> None:
     print_table(("class", "photos", "top-1", "precision"), rows)
     low, high = result.interval
     print(
-        f"\nTop-1 {result.top1:.1%} ({result.correct} of {result.count}; 95% interval {low:.1%} to {high:.1%}), top-5 {result.top5:.1%}"
+        f"\nTop-1 {result.top1:.1%} ({result.correct} of {result.count}; 95% interval {low:.1%} "
+        f"to {high:.1%}), top-5 {result.top5:.1%}"
     )
     if result.skipped:
         print(f"{len(result.skipped)} unreadable files are not counted.")

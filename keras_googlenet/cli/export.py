@@ -46,9 +46,9 @@ def print_report(report: Report, out: str, as_json: bool, photo: object = "PHOTO
         print(f"{name:<12}{printable(value)}")
     for check in report.warnings:
         print(f"{'Warning':<12}{check['name']}: {check['detail']}. {check['remedy']}")
-    print(
-        f"{'Model':<12}{printable(Path(out, TFLITE_FILE))}\n{'Report':<12}{printable(Path(out, PAGE_FILE))}\n\nNext:"
-    )
+    for name, file in (("Model", TFLITE_FILE), ("Report", PAGE_FILE)):
+        print(f"{name:<12}{printable(Path(out, file))}")
+    print("\nNext:")
     out = str(Path(out).absolute()) if out.startswith("-") else out
     for words in (("predict", out, photo), ("benchmark", out), ("summary", out)):
         print(f"  {command_line(*words)}")

@@ -38,7 +38,8 @@ class Parser(argparse_flags.ArgumentParser):
         super().__init__(inherited_absl_flags=None, **options)
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+        print(f"error: {message}. See `{self.prog} --help`.", file=sys.stderr)
+        sys.exit(2)
 
 
 def build_parser() -> Parser:
@@ -87,7 +88,7 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
     if isinstance(error, ModuleNotFoundError) and error.name in FULL_INSTALL:
-        return f"This needs {error.name}, which a runtime-only install lacks. Use a .tflite, or the full install."
+        return f"This needs {error.name}, which only the full install has."
     return None
 
 

@@ -48,5 +48,6 @@ def execute(arguments: Namespace) -> None:
         [*rows, ("total", "", f"{cost.weights:,}", f"{cost.macs:,}")],
     )
     print(
-        f"\n{cost.macs / budget:.1%} of the budget of {budget:,.0f} MACs: {'within it' if cost.macs <= budget else 'over it'}."
+        f"\n{cost.macs / budget:.1%} of the budget of {budget:,.0f} MACs: "
+        f"{'within it' if cost.macs <= budget else 'over it'}."
     )

@@ -37,9 +37,9 @@ def execute(arguments: Namespace) -> None:
         )
         return
     print(
-        f"Kept epoch {best['epoch']:.0f} of {len(training.history)}, with {best['val_accuracy']:.1%} on validation: {printable(path)}"
+        f"Kept epoch {best['epoch']:.0f} of {len(training.history)}, with "
+        f"{best['val_accuracy']:.1%} on validation: {printable(path)}"
     )
     data_dir = ["--data-dir", arguments.data_dir] if arguments.data_dir else []
-    print(
-        f"\nNext:\n  {command_line('export', path, '--data', arguments.data, *data_dir, '--out', arguments.out)}"
-    )
+    words = ["export", path, "--data", arguments.data, *data_dir, "--out", arguments.out]
+    print(f"\nNext:\n  {command_line(*words)}")

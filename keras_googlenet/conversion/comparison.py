@@ -61,7 +61,7 @@ class Comparison:
         return self.drop <= allowed + max(Z_ONE_SIDED_95 * self.error, few) + 1e-9
 
     def is_as_good(self, slack: float) -> bool:
-        """Whether neither the count nor the estimate shows a loss, beyond `slack` for the estimate."""
+        """Whether the count shows no loss beyond noise, and the estimate none beyond `slack`."""
         counted = self.is_within(0) or not self.has_labels
         return counted and self.expected_drop <= slack + self.expected_error
 
@@ -69,7 +69,8 @@ class Comparison:
         agreement = f"{self.count - self.changed} of {self.count} answers agree"
         if not self.has_labels:
             return f"{agreement}; expected change {-100 * self.drop:+.1f} points"
-        return f"{0 - 100 * self.drop:+.1f} points ({self.lost} photos lost, {self.gained} gained); {agreement}"
+        counts = f"{self.lost} photos lost, {self.gained} gained"
+        return f"{0 - 100 * self.drop:+.1f} points ({counts}); {agreement}"
 
 
 def compare(reference: np.ndarray, probabilities: np.ndarray, truths: np.ndarray) -> Comparison:

@@ -26,7 +26,8 @@ def add_metadata(content: bytes, labels: Sequence[str], name: str, version: str)
     """Returns the model with its name, version, input description and labels inside."""
     image = {
         0: "image",
-        1: "RGB pixels, 0-255. Resize the photo's short side to this side x 256/224, then cut out the centre.",
+        1: "RGB pixels, 0-255. Resize the photo's short side to this side x 256/224, then cut "
+        "out the centre.",
         3: {0: IMAGE_PROPERTIES, 1: {0: RGB}},
         4: [{0: NORMALIZATION_OPTIONS, 1: {0: np.zeros(1, np.float32), 1: np.ones(1, np.float32)}}],
     }

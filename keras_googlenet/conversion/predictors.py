@@ -19,7 +19,21 @@ from keras_googlenet.runtime.prediction import Predictor, as_probabilities
 
 BATCH = 8
 # A SavedModel is a program. A classifier needs none of the ops that reach outside it.
-UNSAFE_OPS = ("PyFunc", "ReadFile", "WriteFile", "MatchingFiles", "Print", "Dataset", "Reader", "Debug", "Rpc", "Writer", "Summary", "FromTextFile", "ImmutableConst")  # fmt: skip
+UNSAFE_OPS = (
+    "PyFunc",
+    "ReadFile",
+    "WriteFile",
+    "MatchingFiles",
+    "Print",
+    "Dataset",
+    "Reader",
+    "Debug",
+    "Rpc",
+    "Writer",
+    "Summary",
+    "FromTextFile",
+    "ImmutableConst",
+)
 
 
 class KerasPredictor(Predictor):
@@ -58,7 +72,8 @@ class SavedModelPredictor(Predictor):
             )
             if unsafe := sorted(op for op in ops if any(word in op for word in UNSAFE_OPS)):
                 raise UsageError(
-                    f"{folder} is not loaded, since it has ops that reach outside the model: {unsafe}."
+                    f"{folder} is not loaded, since it has ops that reach outside the model: "
+                    f"{unsafe}."
                 )
             self._loaded = tf.saved_model.load(str(folder))
             signatures = self._loaded.signatures
@@ -85,7 +100,8 @@ class SavedModelPredictor(Predictor):
         outputs = self._function.structured_outputs
         if "probabilities" not in outputs and len(outputs) > 1:
             raise UsageError(
-                f"{folder} has the outputs {sorted(outputs)}. Expected one, or one named probabilities."
+                f"{folder} has the outputs {sorted(outputs)}. Expected one, or one named "
+                "probabilities."
             )
         self._output_name = "probabilities" if "probabilities" in outputs else next(iter(outputs))
         shape = outputs[self._output_name].shape
@@ -110,7 +126,7 @@ def _input_size(
 ) -> tuple[int, int]:
     if len(inputs) != 4 or inputs[3] != 3 or len(outputs) != 2 or (outputs[1] or 0) < 2:
         raise UsageError(
-            f"{name} is not an image classifier: expected (batch, height, width, 3) to (batch, classes), "
-            f"not {tuple(inputs)} to {tuple(outputs)}."
+            f"{name} is not an image classifier: expected (batch, height, width, 3) to (batch, "
+            f"classes), not {tuple(inputs)} to {tuple(outputs)}."
         )
     return inputs[1] or 224, inputs[2] or 224

@@ -52,8 +52,9 @@ def convert(
     except ConverterError as error:
         causes = sorted({cause.operator.name for cause in error.errors if cause.operator.name})
         raise CheckError(
-            f"LiteRT has no builtin {quantization} operator for {', '.join(causes) or 'a layer of this model'}. "
-            "Replace that layer, or try another --quantization."
+            f"LiteRT has no builtin {quantization} operator for "
+            f"{', '.join(causes) or 'a layer of this model'}. Replace that layer, or try another "
+            "--quantization."
         ) from error
 
 

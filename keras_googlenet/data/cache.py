@@ -14,22 +14,23 @@ TRAINING_HEADROOM = 1.25
 class PhotoCache:
     """Reads photos for training and scoring. Small ones are quick to decode, and are not copied."""
 
-    def __init__(self, image_size: int) -> None:
-        self._training_side = round(images.resized_side((image_size,) * 2) * TRAINING_HEADROOM)
+    def __init__(self) -> None:
         self._spool = Spool()
         self._copies: dict[object, tuple[Blob, tuple[int, int]]] = {}
 
-    def for_training(self, photo: Photo) -> Image.Image:
+    def for_training(self, photo: Photo, size: images.Size) -> Image.Image:
         """Returns the whole photo, reduced if it is large."""
-        if copy := self._copies.get(photo.digest):
+        # One copy serves every size up to the usual one.
+        side = round(images.resized_side((max(size), 224)) * TRAINING_HEADROOM)
+        if copy := self._copies.get((photo.digest, side)):
             return Image.frombytes("RGB", copy[1], copy[0].read())
-        image, large = _decode(photo, self._training_side)
+        image, large = _decode(photo, side)
         if large:
-            scale = min(1.0, self._training_side / min(image.size))
+            scale = min(1.0, side / min(image.size))
             image = image.resize(
                 (round(image.width * scale), round(image.height * scale)), Image.Resampling.BILINEAR
             )
-            self._copies[photo.digest] = self._spool.add(image.tobytes()), image.size
+            self._copies[photo.digest, side] = self._spool.add(image.tobytes()), image.size
         return image
 
     def for_scoring(self, photo: Photo, size: images.Size) -> np.ndarray:

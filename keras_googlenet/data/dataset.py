@@ -44,7 +44,7 @@ class Dataset:
         self._indices: dict[str | None, int] = {
             label: index for index, label in enumerate(self.labels)
         }
-        self._cache = PhotoCache(max(image_size, 224))
+        self._cache = PhotoCache()
 
     @functools.cached_property
     def train(self) -> tf.data.Dataset:
@@ -151,7 +151,7 @@ class Dataset:
         self, photos: Sequence[Photo], size: Size, augmentation: Augmentation
     ) -> Callable[..., tuple[np.ndarray, Photo]]:
         def view(index: int, seed: int) -> tuple[np.ndarray, Photo]:
-            image = self._cache.for_training(photos[index])
+            image = self._cache.for_training(photos[index], size)
             return augmentation.apply(image, size, np.random.default_rng(seed)), photos[index]
 
         return view

@@ -47,7 +47,8 @@ def list_tfds(name: str, data_dir: str | os.PathLike[str] | None = None) -> List
             splits[SPLITS[split]] = photos
     if not splits:
         raise UsageError(
-            f"tfds:{name} has no labelled train, validation or test split. It has {abbreviate(builder.info.splits)}."
+            f"tfds:{name} has no labelled train, validation or test split. It has "
+            f"{abbreviate(builder.info.splits)}."
         )
     return Listing(f"tfds:{name}", splits, labels)
 
@@ -60,7 +61,8 @@ def _builder(tfds: Any, name: str, data_dir: str | os.PathLike[str] | None) -> A
     built = list((root / base).glob(pattern)) or list((root / base).glob(f"*/{pattern}"))
     if len(configs := {path.parent.parent.name for path in built}) > 1:
         raise UsageError(
-            f"tfds:{name} has the configurations {abbreviate(sorted(configs))}. Use tfds:{base}/NAME."
+            f"tfds:{name} has the configurations {abbreviate(sorted(configs))}. Use "
+            f"tfds:{base}/NAME."
         )
     if built:
         return tfds.builder_from_directory(
@@ -68,7 +70,8 @@ def _builder(tfds: Any, name: str, data_dir: str | os.PathLike[str] | None) -> A
         )
     if base.partition("/")[0] not in tfds.list_builders(with_community_datasets=False):
         raise UsageError(
-            f"tfds:{name} is neither in {root} nor in the TFDS catalogue. Check the name and --data-dir."
+            f"tfds:{name} is neither in {root} nor in the TFDS catalogue. Check the name and "
+            "--data-dir."
         )
     try:
         builder = tfds.builder(name, data_dir=root, try_gcs=False)

@@ -156,8 +156,8 @@ def GoogLeNet(  # noqa: N802
     Args:
         include_top: Whether to end in the classifier.
         weights: `"imagenet"`, None for random weights, the BVLC `.onnx` file, or a `.keras`
-            or `.weights.h5` file of a model with the same options. ImageNet's classifier is kept only
-            for 1000 classes.
+            or `.weights.h5` file of a model with the same options. ImageNet's classifier is kept
+            only for 1000 classes.
         input_tensor: A Keras tensor to use as the input.
         input_shape: `(height, width, 3)`, each 64 or more. The default is 224x224.
         pooling: Without the top: `"avg"`, `"max"`, or None for the last feature map.

@@ -94,8 +94,9 @@ def _is_backbone(layer: keras.Layer) -> bool:
 
 def _mismatch(path: Path) -> UsageError:
     return UsageError(
-        f"{path} does not hold weights for this network. It must be BVLC's .onnx file, a trained.keras "
-        "with the same stem, normalization and width, or a .weights.h5 of exactly this model."
+        f"{path} does not hold weights for this network. It must be BVLC's .onnx file, a "
+        "trained.keras with the same stem, normalization and width, or a .weights.h5 of exactly "
+        "this model."
     )
 
 

@@ -45,8 +45,9 @@ def load_model(path: str | os.PathLike[str]) -> keras.Model:
         raise UsageError(f"{path} is missing, damaged or not a .keras file ({error}).") from error
     except (ValueError, TypeError) as error:
         raise UsageError(
-            f"Cannot load {path}: {str(error).partition('Full object config')[0][:300].strip()} A model with Lambda "
-            "or custom layers must be exported from Python, with keras_googlenet.export."
+            f"Cannot load {path}: {str(error).partition('Full object config')[0][:300].strip()} A "
+            "model with Lambda or custom layers must be exported from Python, with "
+            "keras_googlenet.export."
         ) from error
     attach_labels(model, labels)
     return model

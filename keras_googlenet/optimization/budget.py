@@ -37,7 +37,8 @@ def full_size(graph: Graph, options: ExportOptions) -> Size:
     size = (options.image_size, options.image_size) if options.image_size else graph.size
     if size != graph.size and not graph.takes_any_size:
         raise UsageError(
-            f"This model's layers need an input of {graph.size[0]}x{graph.size[1]}. Leave out --image-size."
+            f"This model's layers need an input of {graph.size[0]}x{graph.size[1]}. Leave out "
+            "--image-size."
         )
     return size
 
@@ -64,15 +65,16 @@ def require_reachable(graph: Graph, options: ExportOptions) -> None:
     hint = " A smaller --image-size, or none, goes lower." if options.image_size else ""
     if plan.macs > options.mac_budget:
         raise UsageError(
-            f"No version of this model fits {options.mac_budget:,.0f} MACs. The nearest budget that works is "
-            f"--max-macs {_round_up(plan.macs):.2g}.{hint}"
+            f"No version of this model fits {options.mac_budget:,.0f} MACs. The nearest budget "
+            f"that works is --max-macs {_round_up(plan.macs):.2g}.{hint}"
         )
     if options.max_latency_ms is not None:
         least = graph_latency(planner.apply(plan), options.quantization)
         if least > options.max_latency_ms:
             raise UsageError(
-                f"No version of this model runs in {options.max_latency_ms:g} ms on this machine ({describe_machine()}). "
-                f"The nearest budget that works is --max-latency-ms {_round_up(1.15 * least):.2g}.{hint}"
+                f"No version of this model runs in {options.max_latency_ms:g} ms on this machine "
+                f"({describe_machine()}). The nearest budget that works is --max-latency-ms "
+                f"{_round_up(1.15 * least):.2g}.{hint}"
             )
 
 

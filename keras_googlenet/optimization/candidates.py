@@ -10,6 +10,7 @@ from keras_googlenet.conversion.comparison import Comparison, compare
 from keras_googlenet.conversion.predictors import KerasPredictor
 from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.data.dataset import Dataset
+from keras_googlenet.errors import UsageError
 from keras_googlenet.optimization import lrn, sensitivity, toolkit
 from keras_googlenet.optimization.budget import measure_latency
 from keras_googlenet.optimization.distillation import BATCH, Teacher
@@ -77,12 +78,20 @@ class Candidate:
 
 
 class Workshop:
-    """Holds what all candidates share: the photos, the trained model's answers and its statistics."""
+    """Holds what candidates share: the photos, and the trained model's answers and statistics."""
 
     def __init__(
         self, trained: Predictor, graph: Graph, data: Dataset, options: ExportOptions
     ) -> None:
         self.data, self.options = data, options
+        if not data.splits["train"]:
+            raise UsageError(
+                f"{data.inspection.origin} has no train split, and test photos must not calibrate "
+                "a model. Add a train folder."
+            )
+        true_classes(
+            data.splits["test"], trained.labels
+        )  # A stray class is refused now, not at the end.
         # With one photo a class there is nothing to hold out.
         self.validation = data.splits["validation"] or data.splits["train"]
         self.truths = true_classes(self.validation, trained.labels)

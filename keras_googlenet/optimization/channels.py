@@ -60,7 +60,7 @@ def readers(graph: Graph, through_activations: bool = False) -> dict[str, list[R
 
 
 def has_only_fast_layers(graph: Graph) -> bool:
-    """Tells whether all layers are of the kinds that a GoogLeNet exports to one XNNPACK partition."""
+    """Tells whether all layers are of kinds that are known to give one XNNPACK partition."""
     fast = (
         layers.MaxPooling2D,
         layers.GlobalAveragePooling2D,

@@ -45,7 +45,7 @@ class Teacher:
         self._label_share = LABEL_SHARE if plenty else 0.0
 
     def lessons(self, size: Size, scale: float = 1.0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields batches without end, for a student of input `size` that sees `scale` of each side."""
+        """Yields endless batches for a student of input `size`, cropped to `scale` of it."""
         own, theirs = _scaled(self.graph.size, scale), _scaled(size, scale)
         # A mirror image may be of another class, as with digits and arrows.
         augmentation = Augmentation(

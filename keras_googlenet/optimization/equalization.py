@@ -24,7 +24,7 @@ def layer_outputs(
 
 
 def rescale_channels(graph: Graph, scales: Mapping[str, np.ndarray]) -> Graph:
-    """Multiplies layers' channels by positive factors that their readers divide out again. Exact."""
+    """Multiplies layers' channels by positive factors that their readers divide out. Exact."""
     found = readers(graph)
     for name, scale in scales.items():
         node = graph[name]

@@ -18,7 +18,7 @@ class Factors:
 
 
 def factor(node: Node, column_covariance: np.ndarray, gradient: np.ndarray) -> Factors:
-    """Takes the SVD of a kernel, weighted by what its input holds and by what its output affects."""
+    """Takes the SVD of a kernel, weighted by what its input holds and its output affects."""
     height, width, inputs, outputs = node.kernel.shape
     matrix = node.kernel.transpose(0, 2, 1, 3).reshape(height * inputs, width * outputs)
     # Neighbouring columns are taken to be as alike as neighbouring rows were measured to be.

@@ -72,7 +72,7 @@ def _swap(graph: Graph, name: str, photos: np.ndarray) -> Graph | None:
 
 
 def _fit_tanh(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each channel's `gain` and `knee` for which `gain * tanh(x / knee)` is closest to y."""
+    """Returns each channel's `gain` and `knee` that bring `gain * tanh(x / knee)` closest to y."""
     knees = np.geomspace(0.05, 2, 16, dtype=np.float32)[:, None] * np.maximum(
         x.max(0), 0.1 * x.max() + 1e-6
     )

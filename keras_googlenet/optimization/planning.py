@@ -105,7 +105,7 @@ class Planner:
         ranks: dict[str, np.ndarray | int] = dict.fromkeys(self.factors, 0)  # 0: not split.
         for _ in range(3):
             for name, factors in self.factors.items():
-                options = np.arange(0, len(factors.losses), STEP)
+                options: np.ndarray = np.arange(0, len(factors.losses), STEP)
                 losses = np.where(options > 0, factors.losses[options], 0)
                 time = self._cost(name, widths, {name: options}, timed=True)
                 ranks[name] = int(options[np.argmin(losses + price * time)])
@@ -137,16 +137,14 @@ class Planner:
         ranks: Mapping[str, np.ndarray | int],
         timed: bool,
     ) -> np.ndarray:
-        """Returns a layer's MACs, or its time in MACs. One width or rank may be an array of options."""
+        """Returns a layer's MACs, or its time in MACs. One width or rank may be an array."""
         node, shapes = self.graph[name], self.graph.shapes
 
         def convolution(
             positions: int, taps: int, inputs: np.ndarray | int, outputs: np.ndarray | int
         ) -> np.ndarray:
-            per_output = taps * inputs
-            if timed:
-                per_output = taps * -(-inputs // INPUT_BLOCK) * INPUT_BLOCK + OUTPUT_COST
-            return np.asarray(positions * outputs * per_output)
+            padded = taps * -(-inputs // INPUT_BLOCK) * INPUT_BLOCK + OUTPUT_COST
+            return np.asarray(positions * outputs * (padded if timed else taps * inputs))
 
         *window, inputs, _ = node.kernel.shape
         inputs = inputs - sum(

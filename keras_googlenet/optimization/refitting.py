@@ -43,7 +43,8 @@ def refit(
             and node.name in original.by_name
             and node.kernel[..., 0].size <= MAX_INPUTS
         ):
-            # A large map gives many samples a photo. A small one needs all photos, and can afford them.
+            # A large map gives many samples a photo. A small one needs all photos, and can afford
+            # them.
             positions = math.prod(graph.shapes[node.name][:-1])
             count = min(len(photos), max(MIN_PHOTOS, POSITIONS // positions))
             share = -(-SAMPLES * BATCH // count)

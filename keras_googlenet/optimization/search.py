@@ -126,7 +126,7 @@ def compress(
 
 
 def class_names(model: keras.Model, data: Dataset | None, given: LabelSource | None) -> Labels:
-    """Returns the labels that were given, or the model's, or those of the data that it was fitted on."""
+    """Returns the given labels, or the model's, or those of the data that it was fitted on."""
     graph = read(model)
     classes = graph.shapes[graph.output.name][-1]
     carried = model_labels(model)
@@ -139,7 +139,8 @@ def require_data_free(graph: Graph, options: ExportOptions) -> None:
     fix = "Pass --data with a few hundred typical photos; they need no labels."
     if options.quantization == "int8":
         raise UsageError(
-            f"int8 needs photos, to learn each layer's range. {fix} Or choose --quantization float16, dynamic or float32."
+            f"int8 needs photos, to learn each layer's range. {fix} Or choose --quantization "
+            "float16, dynamic or float32."
         )
     if options.sparsity or options.clusters:
         raise UsageError(f"--sparsity and --clusters retrain the model, which needs photos. {fix}")
@@ -150,7 +151,8 @@ def require_data_free(graph: Graph, options: ExportOptions) -> None:
     )
     if slow or (options.max_macs and graph.macs > options.max_macs):
         raise UsageError(
-            f"The model, with {graph.macs:,} MACs, is over the budget, and compressing it needs photos. {fix}"
+            f"The model, with {graph.macs:,} MACs, is over the budget, and compressing it needs "
+            f"photos. {fix}"
         )
 
 
@@ -210,7 +212,7 @@ def _descend(
 def _with_one_that_fits(
     candidates: list[Candidate], workshop: Workshop, options: ExportOptions
 ) -> list[Candidate]:
-    """Adds smaller candidates if timing noise, or the smallest plan at this size, missed the budget."""
+    """Adds smaller candidates if all have missed the budget, as timing noise can make them."""
     for _ in range(2):
         if not any(_fits(candidate, options) for candidate in candidates):
             last = min(candidates, key=lambda candidate: candidate.latency_ms)

@@ -43,7 +43,7 @@ def is_spatial(node: Node) -> bool:
 
 
 def uninformed(graph: Graph) -> dict[str, Sensitivity]:
-    """Returns statistics that favour no channel, to learn a plan's size and speed without photos."""
+    """Returns statistics that favour no channel, to size and time a plan without photos."""
     result = {}
     for node in _measurable(graph):
         identity = np.eye(node.width)

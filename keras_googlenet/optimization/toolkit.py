@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -73,7 +74,8 @@ def retrain(graph: Graph, pixels: np.ndarray, targets: np.ndarray, options: Expo
     """
     if unsupported := unsupported_layers(graph):
         raise CheckError(
-            f"--qat, --sparsity and --clusters cannot train the layers {unsupported}. Export without them."
+            f"--qat, --sparsity and --clusters cannot train the layers {unsupported}. Export "
+            "without them."
         )
     job = {
         "input": INPUT,
@@ -103,10 +105,10 @@ def retrain(graph: Graph, pixels: np.ndarray, targets: np.ndarray, options: Expo
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "job.json").write_text(json.dumps(job))
-        np.savez(
-            folder / "weights.npz",
-            **{f"{n.name}.{i}": w for n in graph.nodes for i, w in enumerate(n.weights)},
-        )
+        arrays: dict[str, Any] = {
+            f"{n.name}.{i}": w for n in graph.nodes for i, w in enumerate(n.weights)
+        }
+        np.savez(folder / "weights.npz", **arrays)
         np.save(folder / "pixels.npy", pixels)
         np.save(folder / "targets.npy", targets)
         child = subprocess.run(

@@ -22,7 +22,7 @@ quantization = tfmot.quantization.keras
 
 
 class Int8(quantization.QuantizeConfig):  # type: ignore[name-defined]
-    """Rounds as LiteRT will. The output's range is the calibrated one; tfmot's own starts at +-6."""
+    """Rounds as LiteRT will, over the calibrated range. tfmot's own ranges start at +-6."""
 
     def __init__(self, low: float, high: float) -> None:
         self.low, self.high = low, high

@@ -49,14 +49,15 @@ class Classifier(Predictor):
         shapes = [detail["shape"].tolist() for detail in inputs + outputs]
         if [len(shape) for shape in shapes] != [4, 2] or shapes[0][::3] != [1, 3]:
             raise UsageError(
-                f"{name} is not an image classifier: expected one input [1, H, W, 3] and one output [1, N], not {shapes}."
+                f"{name} is not an image classifier: expected one input [1, H, W, 3] and one "
+                f"output [1, N], not {shapes}."
             )
         self._input, self._output = inputs[0], outputs[0]
         scale, _ = self._input["quantization"]
         if scale and scale * 255 < 64:
             raise UsageError(
-                f"{name} expects normalised input (its range spans {scale * 255:.3g}), not pixels of 0-255. "
-                "Export it with the normalisation inside the model."
+                f"{name} expects normalised input (its range spans {scale * 255:.3g}), not pixels "
+                "of 0-255. Export it with the normalisation inside the model."
             )
         self.size = (shapes[0][1], shapes[0][2])
         self.labels = resolve_labels(labels, embedded_labels(model, name), shapes[1][1], name)
@@ -96,7 +97,8 @@ def open_interpreter(content: bytes, threads: int = 1, name: object = "The model
         interpreter.allocate_tensors()
     except (ValueError, RuntimeError) as error:
         raise UsageError(
-            f"{name} is damaged, or is not a .tflite that LiteRT can run ({error}). Export it again."
+            f"{name} is damaged, or is not a .tflite that LiteRT can run ({error}). Export it "
+            "again."
         ) from error
     return interpreter
 

@@ -100,7 +100,8 @@ def _split_folders(root: Path) -> dict[str, Path]:
     splits = {SPLITS[path.name.lower()]: path for path in named}
     if len(splits) < len(named):
         raise UsageError(
-            f"{root} has two folders for one split, among {abbreviate(p.name for p in named)}. Keep one."
+            f"{root} has two folders for one split, among {abbreviate(p.name for p in named)}. "
+            "Keep one."
         )
     return splits
 

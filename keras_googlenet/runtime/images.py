@@ -29,7 +29,18 @@ PLUGINS = {
     "TIFF": "Tiff",
     "AVIF": "Avif",
 }
-DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, IndexError, TypeError, KeyError, struct.error, Image.DecompressionBombError)  # fmt: skip
+DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    IndexError,
+    TypeError,
+    KeyError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 
 Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 Size = tuple[int, int]

@@ -88,9 +88,10 @@ class Inspection:
         """Raises `UsageError` if so many files are bad that the rest may not be the whole story."""
         if len(self.bad_files) > max(2, MAX_LEFT_OUT * self.found) or not any(self.splits.values()):
             raise UsageError(
-                f"{len(self.bad_files)} of {self.found} files in {self.origin} are unreadable or under two "
-                f"labels, which is over {MAX_LEFT_OUT:.0%}: {abbreviate(self.bad_files, 3)}. Fix or remove "
-                "them; `keras-googlenet check` lists them all."
+                f"{len(self.bad_files)} of {self.found} files in {self.origin} are unreadable or "
+                f"under two labels, which is over {MAX_LEFT_OUT:.0%}: "
+                f"{abbreviate(self.bad_files, 3)}. Fix or remove them; `keras-googlenet check` "
+                "lists them all."
             )
 
     def require_trainable(self) -> None:
@@ -104,8 +105,9 @@ class Inspection:
         for split in PRECEDENCE[:2]:
             if extra := sorted({p.label for p in self.splits[split] if p.label} - set(self.labels)):
                 raise UsageError(
-                    f"The {split} split has classes that training lacks: {abbreviate(extra)}. Expected only "
-                    f"{abbreviate(self.labels)}. Add training photos for them, or rename or remove them."
+                    f"The {split} split has classes that training lacks: {abbreviate(extra)}. "
+                    f"Expected only {abbreviate(self.labels)}. Add training photos for them, or "
+                    "rename or remove them."
                 )
         if not any(photo.label for photo in self.splits["validation"]):
             raise UsageError(

@@ -116,6 +116,7 @@ def _validated(names: Sequence[str], origin: object) -> Labels:
             )
         if first_line.setdefault(label, line) != line:
             raise UsageError(
-                f"{origin}: lines {first_line[label]} and {line} are both {label!r}. Give each class its own name."
+                f"{origin}: lines {first_line[label]} and {line} are both {label!r}. Give each "
+                "class its own name."
             )
     return labels

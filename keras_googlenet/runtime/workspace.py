@@ -45,7 +45,8 @@ def locked(out: str | os.PathLike[str]) -> Iterator[Path]:
         ) from error
     except OSError as error:
         raise UsageError(
-            f"Cannot write to --out {folder}: {error.strerror}. Choose a folder that you can write to."
+            f"Cannot write to --out {folder}: {error.strerror}. Choose a folder that you can "
+            "write to."
         ) from error
     try:
         yield folder
@@ -64,7 +65,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
         ) from error
     if newer:
         raise UsageError(
-            f"{path} has format {content['format_version']}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade keras-googlenet."
+            f"{path} has format {content['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade keras-googlenet."
         )
     return content

@@ -1,4 +1,4 @@
-"""Polyak averaging: the model that is scored and kept is a running mean of the one being trained."""
+"""Polyak averaging: what is scored and kept is a running mean of the weights being trained."""
 
 from typing import Any
 

@@ -59,7 +59,7 @@ def compile_model(
             layer.dtype_policy = hardware.compute_policy()
 
     rate = learning_rate(recipe, epochs, steps_per_epoch)
-    decay = {"weight_decay": recipe.weight_decay or None}
+    decay: dict[str, Any] = {"weight_decay": recipe.weight_decay or None}
     if recipe.optimizer == "sgd":
         optimizer = keras.optimizers.SGD(rate, recipe.momentum, global_clipnorm=10.0, **decay)
     else:

@@ -16,6 +16,7 @@ from keras_googlenet.data.dataset import Dataset, load_dataset
 from keras_googlenet.data.sources import PathLike
 from keras_googlenet.errors import UsageError, require_range
 from keras_googlenet.models import pretrained
+from keras_googlenet.models.auxiliary import AUXILIARY_WEIGHT
 from keras_googlenet.models.googlenet import GoogLeNet
 from keras_googlenet.models.storage import attach_labels, load_model, save_model
 from keras_googlenet.runtime import workspace
@@ -161,7 +162,7 @@ def open_data(data: Dataset | PathLike, out: PathLike, data_dir: PathLike | None
 
 
 def _require_same_run(folder: Path, settings: dict[str, Any]) -> None:
-    if (folder / SETTINGS_FILE).exists():
+    if (folder / CHECKPOINT_FILE).exists() or (folder / FINISHED_FILE).exists():
         stored = workspace.read_versioned(folder / SETTINGS_FILE)
         changes = [
             f"other {name}"
@@ -172,13 +173,10 @@ def _require_same_run(folder: Path, settings: dict[str, Any]) -> None:
         ]
         if changes:
             raise UsageError(
-                f"{folder.parent} holds a run with {'; '.join(changes[:4])}. Repeat its command to resume it, "
-                "or choose a new --out."
+                f"{folder.parent} holds a run with {'; '.join(changes[:4])}. Repeat its command "
+                "to resume it, or choose a new --out."
             )
-    elif any(
-        (folder.parent / name).exists()
-        for name in (*workspace.BUNDLE_FILES, folder.name + "/" + CHECKPOINT_FILE)
-    ):
+    elif any((folder.parent / name).exists() for name in workspace.BUNDLE_FILES):
         raise UsageError(
             f"{folder.parent} holds a model that this run would replace. Choose a new --out."
         )
@@ -198,7 +196,8 @@ def _fit(
     photos, size = data.labelled("train"), model.input_shape[1:3]
     if recipe.batch_size % strategy.num_replicas_in_sync:
         raise UsageError(
-            f"--batch-size must divide among {strategy.num_replicas_in_sync} devices. Received: {recipe.batch_size}"
+            f"--batch-size must divide among {strategy.num_replicas_in_sync} devices. Received: "
+            f"{recipe.batch_size}"
         )
     epochs, steps = recipe.epochs_for(len(photos)), -(-len(photos) // recipe.batch_size)
     with strategy.scope():
@@ -242,9 +241,9 @@ def _fit(
             views = views.rebatch(context.get_per_replica_batch_size(recipe.batch_size))
         return views.map(lambda pixels, labels: (pixels, labels, tf.gather(table, labels)))
 
-    commonest = max(counts["train"] for counts in data.inspection.summary()["classes"].values())
+    counts = [split["train"] for split in data.inspection.summary()["classes"].values()]
     callbacks = [
-        Watchdog(commonest / len(photos), len(photos)),
+        Watchdog(counts, table, 1 + AUXILIARY_WEIGHT * (len(model.outputs) - 1)),
         *extra,
         stopping,
         *(

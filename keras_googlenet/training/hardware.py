@@ -9,7 +9,7 @@ import tensorflow as tf
 
 @functools.cache
 def compute_policy() -> str:
-    """Returns `mixed_bfloat16` where the hardware has it, since emulating it is slower than float32."""
+    """Returns `mixed_bfloat16` where the hardware has it. Emulated, it is slower than float32."""
     if gpus := tf.config.list_physical_devices("GPU"):
         details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
         native = all(detail.get("compute_capability", (0, 0)) >= (8, 0) for detail in details)

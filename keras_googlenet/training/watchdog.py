@@ -1,9 +1,11 @@
 """Stops a run that is not learning, before it wastes hours or passes for a model."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_googlenet.errors import CheckError
 
@@ -18,14 +20,17 @@ class Watchdog(keras.callbacks.Callback):
     It also adds `val_score` to the logs: validation accuracy, with ties going to the lower loss.
 
     Args:
-        chance: The accuracy of always guessing the commonest class.
-        photos: The number of training photos, which sets how far luck can go.
+        counts: The training photos of each class.
+        weights: Each class's weight in the loss.
+        heads: The sum of the outputs' weights in the loss.
     """
 
-    def __init__(self, chance: float, photos: int) -> None:
+    def __init__(self, counts: Sequence[int], weights: Sequence[float], heads: float) -> None:
         super().__init__()
-        self.chance = chance
-        self.lucky = chance + 2 * math.sqrt(chance * (1 - chance) / photos)
+        self.chance = max(counts) / sum(counts)
+        self.lucky = self.chance + 2 * math.sqrt(self.chance * (1 - self.chance) / sum(counts))
+        shares = np.multiply(counts, weights) / np.dot(counts, weights)
+        self.blind_loss = -heads * float(shares @ np.log(shares))
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._require_finite(logs["loss"])
@@ -35,16 +40,18 @@ class Watchdog(keras.callbacks.Callback):
         logs[SCORE] = logs["val_accuracy"] - 1e-6 * logs["val_loss"]
         done = epoch + 1
         due = done >= GRACE_EPOCHS and done * self.params["steps"] >= GRACE_STEPS
-        # Where one class has nearly all the photos, accuracy cannot tell learning from guessing.
-        if due and self.chance < 0.9 and max(logs["accuracy"], logs["val_accuracy"]) <= self.lucky:
+        guessing = max(logs["accuracy"], logs["val_accuracy"]) <= self.lucky
+        # Where one class has most photos, only the loss can tell learning from guessing.
+        if due and guessing and logs["loss"] > 0.97 * self.blind_loss:
             raise CheckError(
-                f"Training is stuck at chance: {logs['accuracy']:.1%} after {done} epochs, where guessing gives "
-                f"{self.chance:.1%}. Check that the folders sort the photos rightly, or try another "
-                "--learning-rate in a new --out."
+                f"Training is stuck at chance: {logs['accuracy']:.1%} after {done} epochs, where "
+                f"guessing gives {self.chance:.1%}. Check that the folders sort the photos "
+                "rightly, or try another --learning-rate in a new --out."
             )
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise CheckError(
-                f"Training diverged: the loss is {loss}. Try a lower --learning-rate in a new --out."
+                f"Training diverged: the loss is {loss}. Try a lower --learning-rate in a new "
+                "--out."
             )

@@ -70,7 +70,10 @@ def test_a_tflite_runs_without_importing_tensorflow(bundle, photos):
 
 
 def test_importing_changes_nothing_global():
-    code = "import os, sys; before = dict(os.environ); import keras_googlenet; assert os.environ == before and 'numpy' not in sys.modules"
+    code = (
+        "import os, sys; before = dict(os.environ); import keras_googlenet;"
+        "assert os.environ == before and 'numpy' not in sys.modules"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

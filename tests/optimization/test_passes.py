@@ -19,7 +19,7 @@ PIXELS = noise(8, 17)
 
 @st.composite
 def networks(draw):
-    """Small branching networks with every mix of bias, batch norm, activation, stride and padding."""
+    """Small branching networks that vary in bias, batch norm, activation, stride and padding."""
 
     def conv(x, **options):
         x = layers.Conv2D(

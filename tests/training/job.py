@@ -4,6 +4,7 @@ import dataclasses
 import errno
 import os
 import signal
+import subprocess
 import sys
 
 import keras
@@ -11,7 +12,7 @@ import numpy as np
 
 import keras_googlenet as kg
 from keras_googlenet.training import fitting
-from tests.support import tiny_network
+from tests.support import ROOT, tiny_network
 
 RECIPE = dataclasses.replace(kg.RECIPES["scratch"], epochs=4, batch_size=16, polyak=0.9, patience=3)
 
@@ -47,6 +48,13 @@ def train(data, out, fault=None, **options):
         out,
         **{"weights": None, "recipe": RECIPE, "image_size": 64, "callbacks": [Fault(fault)]}
         | options,
+    )
+
+
+def start(photos, out, fault="none", **environment):
+    words = [sys.executable, "-m", "tests.training.job", str(photos), str(out), fault]
+    return subprocess.Popen(
+        words, cwd=ROOT, env=os.environ | environment, stdout=subprocess.PIPE, text=True
     )
 
 

@@ -1,8 +1,5 @@
 import dataclasses
-import json
-import os
 import signal
-import socket
 import subprocess
 import sys
 
@@ -17,7 +14,7 @@ from keras_googlenet.training.averaging import PolyakAverage
 from keras_googlenet.training.checkpoints import read_history
 from keras_googlenet.training.compiling import learning_rate
 from keras_googlenet.training.optimizers import _orthogonalize
-from tests.support import ROOT, tiny_network, write_classes
+from tests.support import tiny_network, write_classes
 from tests.training import job
 
 
@@ -32,13 +29,6 @@ def _tiny():
 def unbroken(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     return folder, job.train(data, folder)
-
-
-def start(photos, out, fault="none", **environment):
-    words = [sys.executable, "-m", "tests.training.job", str(photos), str(out), fault]
-    return subprocess.Popen(
-        words, cwd=ROOT, env=os.environ | environment, stdout=subprocess.PIPE, text=True
-    )
 
 
 def test_a_run_learns_logs_and_keeps_its_best_epoch(unbroken, data):
@@ -62,7 +52,7 @@ def test_a_resumed_run_equals_an_unbroken_one(fault, unbroken, photos, tmp_path)
         with pytest.raises(OSError, match="No space"):
             job.train(photos, tmp_path, fault)
     else:
-        assert start(photos, tmp_path, fault).wait(300) in (-signal.SIGKILL, -signal.SIGINT)
+        assert job.start(photos, tmp_path, fault).wait(300) in (-signal.SIGKILL, -signal.SIGINT)
     assert len(read_history(tmp_path / "training")) == 2
     resumed, (_, expected) = job.train(photos, tmp_path), unbroken
     assert [row["epoch"] for row in resumed.history] == [1, 2, 3, 4]
@@ -105,7 +95,7 @@ def test_another_run_never_touches_the_folder(unbroken, data, tmp_path):
 
 
 def test_a_second_process_is_turned_away(tmp_path):
-    code = "import sys; from keras_googlenet.runtime.workspace import locked; locked(sys.argv[1]).__enter__()"
+    code = f"import sys, {workspace.__name__} as w; w.locked(sys.argv[1]).__enter__()"
     with workspace.locked(tmp_path):
         assert (
             "Another run"
@@ -123,10 +113,11 @@ def test_divergence_stops_the_run(data, tmp_path):
 
 
 def test_a_run_at_chance_is_stopped_after_a_fair_try():
-    dog = watchdog.Watchdog(chance=0.2, photos=3000)
+    dog = watchdog.Watchdog([600] * 5, [1] * 5, heads=1.6)
     dog.set_params({"steps": 100})
-    logs = {"accuracy": 0.21, "val_accuracy": 0.2, "val_loss": 1.6}
+    logs = {"accuracy": 0.21, "val_accuracy": 0.2, "loss": 2.57, "val_loss": 2.57}
     dog.on_epoch_end(1, logs)
+    dog.on_epoch_end(2, logs | {"loss": 2.0})
     dog.on_epoch_end(2, logs | {"accuracy": 0.3})
     with pytest.raises(kg.CheckError, match="stuck at chance"):
         dog.on_epoch_end(2, logs)
@@ -187,43 +178,3 @@ def test_a_bfloat16_model_trains_and_exports_with_builtin_ops(data, monkeypatch)
     ]
     assert model.fit(data.train, epochs=3, verbose=0).history["accuracy"][-1] > 0.8
     assert kg.compress(model, data).chosen.comparison.changed <= 1
-
-
-def test_mirrored_devices_train_together(photos, tmp_path):
-    process = start(photos, tmp_path, TEST_DEVICES="2")
-    assert float(process.communicate(timeout=300)[0].split()[1]) > 0.9
-
-
-def test_two_workers_stay_equal_and_resume_after_one_is_killed(photos, tmp_path):
-    def launch(*faults):
-        with (
-            socket.create_server(("127.0.0.1", 0)) as one,
-            socket.create_server(("127.0.0.1", 0)) as two,
-        ):
-            cluster = {
-                "worker": [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (one, two)]
-            }
-        configs = [
-            json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in (0, 1)
-        ]
-        return [
-            start(photos, tmp_path, fault, TF_CONFIG=config)
-            for fault, config in zip(faults, configs, strict=True)
-        ]
-
-    workers = launch("none", "kill")
-    try:
-        assert workers[1].wait(300) == -signal.SIGKILL
-        assert workers[0].wait(300) != 0
-        before = read_history(tmp_path / "training")
-        assert len(before) == 2
-        workers = launch("none", "none")
-        outputs = [worker.communicate(timeout=300)[0] for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-    assert [worker.returncode for worker in workers] == [0, 0]
-    assert outputs[0] == outputs[1]
-    assert float(outputs[0].split()[1]) > 0.9
-    history = read_history(tmp_path / "training")
-    assert (history[:2], len(history)) == (before, 4)
