@@ -4,7 +4,9 @@ Latency does not depend on the weights' values, so torchvision's GoogLeNet and M
 random ones.
 """
 
+import contextlib
 import functools
+import io
 import os
 import subprocess
 import sys
@@ -28,7 +30,8 @@ def stock_tflite(model, photos=None):
         converter.representative_dataset = lambda: ([p[None].astype(np.float32)] for p in photos)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = tf.uint8
-    return converter.convert()
+    with contextlib.redirect_stdout(io.StringIO()):
+        return converter.convert()
 
 
 def mobilenet_v2(classes, photos):

@@ -17,6 +17,7 @@ from keras_googlenet.data.dataset import Dataset, load_dataset
 from keras_googlenet.data.sources import PathLike
 from keras_googlenet.errors import UsageError
 from keras_googlenet.models import pretrained
+from keras_googlenet.models.auxiliary import main_output
 from keras_googlenet.models.googlenet import GoogLeNet
 from keras_googlenet.models.storage import load_model, model_labels, save_model
 from keras_googlenet.optimization.channels import has_only_fast_layers
@@ -78,7 +79,7 @@ def export(
     if not isinstance(model, keras.Model):
         name, model = model, _open(model)
         # A file's classes may be in any order, so folder names are no guide to them.
-        labels = resolve_labels(labels, model_labels(model), model.outputs[0].shape[-1], name)
+        labels = resolve_labels(labels, model_labels(model), main_output(model).shape[-1], name)
     with workspace.locked(out) as folder:
         _require_ours(folder)
         if data is not None and not isinstance(data, Dataset):
@@ -90,8 +91,7 @@ def export(
             names = class_names(model, data, labels)
             save_model(model, staging / TRAINED_FILE, names)
             if not (folder / TRAINED_FILE).exists():  # Whatever follows, the training is not lost.
-                shutil.copyfile(staging / TRAINED_FILE, staging / "copy")
-                (staging / "copy").replace(folder / TRAINED_FILE)
+                workspace.install_trained(staging / TRAINED_FILE, folder)
             report = _stage(model, names, data, settings, staging, _next_version(folder), training)
             _publish(staging, folder, report.version)
         finally:
@@ -181,5 +181,6 @@ def _stage(
 def _publish(staging: Path, folder: Path, version: int) -> None:
     (folder / workspace.SERVING_FOLDER).mkdir(exist_ok=True)
     (staging / workspace.SERVING_FOLDER).rename(folder / workspace.SERVING_FOLDER / str(version))
-    for name in (TRAINED_FILE, KERAS_FILE, LABELS_FILE, TFLITE_FILE, PAGE_FILE, REPORT_FILE):
+    workspace.install_trained(staging / TRAINED_FILE, folder)
+    for name in (KERAS_FILE, LABELS_FILE, TFLITE_FILE, PAGE_FILE, REPORT_FILE):
         (staging / name).replace(folder / name)

@@ -53,6 +53,11 @@ def add_training(parser: ArgumentParser) -> None:
         "--patience", type=int, metavar="N", help="stop after this many epochs without a better one"
     )
     group.add_argument(
+        "--no-mirror",
+        action="store_true",
+        help="for classes that a mirror changes, such as letters",
+    )
+    group.add_argument(
         "--width",
         type=float,
         default=1.0,
@@ -70,6 +75,9 @@ def training_arguments(arguments: Namespace) -> dict[str, Any]:
     recipe = dataclasses.replace(
         choose_recipe(arguments.recipe, pretrained=weights is not None), **changes
     )
+    if arguments.no_mirror:
+        unmirrored = dataclasses.replace(recipe.augmentation, flip=False)
+        recipe = dataclasses.replace(recipe, augmentation=unmirrored)
     return {"weights": weights, "recipe": recipe, "width": arguments.width}
 
 

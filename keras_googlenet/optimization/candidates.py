@@ -170,7 +170,7 @@ class Workshop:
         best = self._convert(equalize(graph, photos), steps, wanted)
         for percentile in CLIP_PERCENTILES:
             loss = self.quantization_loss(best)
-            if loss.is_within(0) and loss.expected_drop <= self.options.allowed_drop / 4:
+            if loss.is_as_good(slack=0):
                 break
             logger.info("  Recalibrating, since int8 gives %s", loss.describe())
             step = f"ranges clipped at percentile {percentile}"

@@ -47,7 +47,6 @@ class Teacher:
     def lessons(self, size: Size, scale: float = 1.0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields endless batches for a student of input `size`, cropped to `scale` of it."""
         own, theirs = _scaled(self.graph.size, scale), _scaled(size, scale)
-        # A mirror image may be of another class, as with digits and arrows.
         augmentation = Augmentation(
             area=(WHOLE_AREA[0] * scale**2, WHOLE_AREA[1] * scale), flip=self.data.augmentation.flip
         )

@@ -21,9 +21,10 @@ from keras_googlenet.runtime.progress import logger
 
 # Shares of the network's MACs to try when the budget leaves room, smallest first.
 LADDER = (0.36, 0.5, 0.7, 1.0)
-# A tight budget is tried as a larger input with thinner layers, and as the reverse.
-SHARES_AT_SIZE = (0.45, 0.8)
-SHRINK, SHRINK_ROUNDS = 0.7, 2
+# A tight budget is first met half by the input size and half by thinner layers. If that loses
+# accuracy, a larger input with still thinner layers is tried.
+SHARES_AT_SIZE = (0.55, 0.3)
+SHRINK, SHRINK_ROUNDS = 0.7, 3
 # A few hundred labels cannot show the loss of a point, so the expected drop is held to it too.
 NOISE_DROP = 0.01
 LATENCY_TOLERANCE = 1.1
@@ -119,7 +120,9 @@ def compress(
         and not settings.qat
         and not toolkit.unsupported_layers(chosen.graph)
     )
-    if recoverable and not result.quantization.is_within(settings.allowed_drop):
+    too_lossy = not result.quantization.is_within(settings.allowed_drop)
+    tipped_over = result.quantization.drop > 0 and not _is_acceptable(result.chosen, settings)
+    if recoverable and (too_lossy or tipped_over):
         logger.info("int8 loses too much: %s", result.quantization.describe())
         return judged(workshop.retrain(chosen, qat=True))
     return result
@@ -186,8 +189,7 @@ def _search(workshop: Workshop, graph: Graph, options: ExportOptions) -> list[Ca
     for macs in sorted({min(share * full, most) for share in shares}):
         if candidate := workshop.make(size, macs, last_resort=macs == most):
             candidates.append(candidate)
-            assert candidate.comparison is not None
-            if candidate.comparison.is_as_good(NOISE_DROP) and _is_acceptable(candidate, options):
+            if _matches_trained(candidate, min(NOISE_DROP, options.allowed_drop)):
                 break  # As good as the trained model, so no larger one can be better.
     return _with_one_that_fits(candidates, workshop, options)
 
@@ -196,10 +198,15 @@ def _descend(
     workshop: Workshop, graph: Graph, options: ExportOptions, most: float
 ) -> list[Candidate]:
     """Starts at the budget, and goes smaller for as long as that costs nothing."""
-    shares = {budget.size_for(graph, options, most, share): share for share in SHARES_AT_SIZE}
-    candidates = _with_one_that_fits(
-        [_make(workshop, size, most) for size in shares], workshop, options
-    )
+    shares: dict[tuple[int, int], float] = {}
+    candidates = []
+    for share in SHARES_AT_SIZE:
+        if (size := budget.size_for(graph, options, most, share)) not in shares:
+            shares[size] = share
+            candidates.append(_make(workshop, size, most))
+            if _matches_trained(candidates[-1], NOISE_DROP / 2):
+                break
+    candidates = _with_one_that_fits(candidates, workshop, options)
     share = shares[min(candidates, key=lambda candidate: candidate.expected_drop).graph.size]
     for _ in range(SHRINK_ROUNDS):
         most *= SHRINK
@@ -252,6 +259,10 @@ def _fits(candidate: Candidate, options: ExportOptions) -> bool:
     # Half of the tolerance is left for the drift between this timing and the next.
     limit = (options.max_latency_ms or np.inf) * (1 + LATENCY_TOLERANCE) / 2
     return candidate.macs <= options.mac_budget and candidate.latency_ms <= limit
+
+
+def _matches_trained(candidate: Candidate, slack: float) -> bool:
+    return candidate.comparison is not None and candidate.comparison.is_as_good(slack)
 
 
 def _is_acceptable(candidate: Candidate, options: ExportOptions) -> bool:

@@ -3,11 +3,15 @@
 import contextlib
 import json
 import os
+import shutil
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from keras_googlenet.errors import UsageError
+from keras_googlenet.runtime.files import replacing
 
 FORMAT_VERSION = 1
 
@@ -52,6 +56,23 @@ def locked(out: str | os.PathLike[str]) -> Iterator[Path]:
         yield folder
     finally:
         lock.release()
+
+
+def install_trained(source: Path, folder: Path) -> None:
+    """Copies a model to `trained.keras`. An earlier one with other weights is kept beside it."""
+    target = folder / TRAINED_FILE
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)
+        if target.exists() and (earlier := _weights_checksum(target)) != _weights_checksum(source):
+            target.replace(target.with_stem(f"{target.stem}-{earlier:08x}"))
+
+
+def _weights_checksum(path: Path) -> int:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.getinfo("model.weights.h5").CRC
+    except (zipfile.BadZipFile, KeyError):
+        return zlib.crc32(path.read_bytes())
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

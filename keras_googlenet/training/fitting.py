@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from keras_googlenet.models.auxiliary import AUXILIARY_WEIGHT
 from keras_googlenet.models.googlenet import GoogLeNet
 from keras_googlenet.models.storage import attach_labels, load_model, save_model
 from keras_googlenet.runtime import workspace
-from keras_googlenet.runtime.files import replacing, write_json
+from keras_googlenet.runtime.files import write_json
 from keras_googlenet.runtime.images import MAX_SIZE, MIN_SIZE
 from keras_googlenet.runtime.progress import logger
 from keras_googlenet.training import distribution
@@ -120,8 +119,7 @@ def train(
             if writes:
                 save_model(model, finished, data.labels)
         if writes:
-            with replacing(Path(out, workspace.TRAINED_FILE)) as partial:
-                shutil.copyfile(finished, partial)
+            workspace.install_trained(finished, Path(out))
             (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     return Training(model, history, settings)
 

@@ -72,6 +72,8 @@ def test_a_new_export_adds_a_version_from_unlabelled_photos(bundle, photos, tmp_
     assert "answers agree" in report.headlines()["Budget cost"]
     assert contents(out / "serving/1") == contents(bundle / "serving/1")
     assert kg.evaluate(out, photos).top1 > 0.9
+    (earlier,) = out.glob("trained-*.keras")
+    assert earlier.read_bytes() == (bundle / "trained.keras").read_bytes()
 
 
 def test_a_failed_check_names_the_figure_and_loses_nothing(bundle, data, tmp_path, monkeypatch):

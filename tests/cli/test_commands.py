@@ -17,6 +17,7 @@ def test_run_end_to_end(photos, tmp_path):
         "none",
         "--image-size",
         64,
+        "--no-mirror",
         "--width",
         0.125,
         "--epochs",
@@ -32,6 +33,8 @@ def test_run_end_to_end(photos, tmp_path):
     assert not any(
         word in result.stderr.lower() for word in ("tensorflow", "warning", "xnnpack", "cuda")
     )
+    assert not list(out.glob("trained-*"))
+    assert not report["training"]["settings"]["augmentation"]["flip"]
     again = command("train", photos, *words)
     assert "finished already" in again.stderr and f"'{out}'" in again.stdout
 
