@@ -8,7 +8,6 @@
 """
 
 import argparse
-import dataclasses
 import multiprocessing
 import os
 import tempfile
@@ -147,14 +146,9 @@ def accuracy(arguments):
             )
 
     with tempfile.TemporaryDirectory() as scratch:
-        recipe = dataclasses.replace(kg.RECIPES["fine-tune"], epochs=arguments.epochs)
-        kg.train(
-            data,
-            Path(scratch, "out"),
-            weights=arguments.weights,
-            recipe=recipe,
-            callbacks=[Clock("Ours")],
-        )
+        if not arguments.plain_only:
+            clock = Clock("Ours")
+            kg.train(data, Path(scratch, "out"), weights=arguments.weights, callbacks=[clock])
         for split in ("train", "validation"):
             for index, photo in enumerate(data.labelled(split)):
                 (link := Path(scratch, split, photo.label, f"{index}.jpg")).parent.mkdir(
@@ -187,7 +181,7 @@ def main():
     parser.add_argument(
         "--limit", type=float, default=1800, help="the seconds after which each side gives up"
     )
-    parser.add_argument("--epochs", type=int, help="for our side; the default is the recipe's")
+    parser.add_argument("--plain-only", action="store_true", help="times only plain Keras")
     arguments = parser.parse_args()
     print(describe_machine())
     jobs[arguments.job](arguments)

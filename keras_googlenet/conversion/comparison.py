@@ -26,6 +26,7 @@ class Comparison:
             answers that changed.
         expected_error: Its standard error.
         divergence: The mean Kullback-Leibler divergence from the reference.
+        regret: The estimate that needs no labels, whether or not there are any.
     """
 
     count: int
@@ -36,6 +37,7 @@ class Comparison:
     expected_drop: float
     expected_error: float
     divergence: float
+    regret: float
 
     @property
     def has_labels(self) -> bool:
@@ -76,19 +78,20 @@ class Comparison:
 def compare(reference: np.ndarray, probabilities: np.ndarray, truths: np.ndarray) -> Comparison:
     """Compares probabilities, (photos, classes). A truth of -1 means that a photo has no label."""
     before, after = reference.argmax(1), probabilities.argmax(1)
-    regret = reference.max(1) - reference[np.arange(len(after)), after]
+    drops = regret = reference.max(1) - reference[np.arange(len(after)), after]
     if 2 * (known := truths >= 0).sum() >= len(truths):
         right = np.arange(reference.shape[1]) == truths[:, None]
         brier = ((probabilities - right) ** 2 - (reference - right) ** 2).sum(1)
-        regret = brier[known] / BRIER_PER_ERROR
+        drops = brier[known] / BRIER_PER_ERROR
     return Comparison(
         count=len(truths),
         changed=int((before != after).sum()),
         labelled=int(known.sum()),
         lost=int(((before == truths) & (after != truths)).sum()),
         gained=int(((before != truths) & (after == truths)).sum()),
-        expected_drop=float(regret.mean()),
-        expected_error=float(regret.std() / math.sqrt(len(regret))),
+        regret=float(regret.mean()),
+        expected_drop=float(drops.mean()),
+        expected_error=float(drops.std() / math.sqrt(len(drops))),
         divergence=float(
             (reference * np.log((reference + 1e-7) / (probabilities + 1e-7))).sum(1).mean()
         ),

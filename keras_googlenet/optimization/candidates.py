@@ -31,9 +31,9 @@ REFIT_PHOTOS = 512
 STATISTICS_PHOTOS = 96
 CALIBRATION_PHOTOS = 64
 CLIP_PERCENTILES = (90, 50)
-DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 200, 20
+DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 260, 20
 # Expected drops: under the first there is nothing to recover, over the second too much.
-NEGLIGIBLE_DROP, HOPELESS_DROP = 0.001, 0.06
+NEGLIGIBLE_DROP, HOPELESS_DROP = 0.002, 0.06
 TOOLKIT_BATCHES = 32
 
 
@@ -149,7 +149,7 @@ class Workshop:
         if before.expected_drop > HOPELESS_DROP and not last_resort:
             logger.info("  Too much is lost: %s", before.describe())
             return None
-        if before.expected_drop > NEGLIGIBLE_DROP and (count := self._distill_steps()):
+        if before.regret > NEGLIGIBLE_DROP and (count := self._distill_steps()):
             distilled = self.teacher.distill(
                 equalize(graph, self.photos(size)[:CALIBRATION_PHOTOS]), count
             )

@@ -47,6 +47,13 @@ class Teacher:
     def lessons(self, size: Size, scale: float = 1.0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields endless batches for a student of input `size`, cropped to `scale` of it."""
         own, theirs = _scaled(self.graph.size, scale), _scaled(size, scale)
+        if (
+            self._label_share
+            and scale == 1
+            and self.graph.takes_any_size
+            and min(own) >= LARGE_SIDE
+        ):
+            own = max(theirs, _scaled(own, CROP))  # Half the cost; the labels cover what it misses.
         augmentation = Augmentation(
             area=(WHOLE_AREA[0] * scale**2, WHOLE_AREA[1] * scale), flip=self.data.augmentation.flip
         )

@@ -21,10 +21,14 @@ from keras_googlenet.runtime.progress import logger
 
 # Shares of the network's MACs to try when the budget leaves room, smallest first.
 LADDER = (0.36, 0.5, 0.7, 1.0)
+# With fewer validation photos than this, nothing could show what a smaller model loses.
+MIN_VALIDATION = 100
 # A tight budget is first met half by the input size and half by thinner layers. If that loses
 # accuracy, a larger input with still thinner layers is tried.
 SHARES_AT_SIZE = (0.55, 0.3)
 SHRINK, SHRINK_ROUNDS = 0.7, 3
+# Below the budget, layers get thinner before the input shrinks again, which costs more accuracy.
+SHRINK_SHARE = 0.39
 # A few hundred labels cannot show the loss of a point, so the expected drop is held to it too.
 NOISE_DROP = 0.01
 LATENCY_TOLERANCE = 1.1
@@ -184,7 +188,8 @@ def _search(workshop: Workshop, graph: Graph, options: ExportOptions) -> list[Ca
     if most < LADDER[0] * full:
         return _descend(workshop, graph, options, most)
     # A network that is small to begin with is left whole if it fits.
-    shares = LADDER if full > LADDER[0] * PAPER_MACS else LADDER[-1:]
+    verifiable = len(workshop.validation) >= MIN_VALIDATION
+    shares = LADDER if verifiable and full > LADDER[0] * PAPER_MACS else LADDER[-1:]
     candidates = []
     for macs in sorted({min(share * full, most) for share in shares}):
         if candidate := workshop.make(size, macs, last_resort=macs == most):
@@ -208,7 +213,8 @@ def _descend(
                 break
     candidates = _with_one_that_fits(candidates, workshop, options)
     share = shares[min(candidates, key=lambda candidate: candidate.expected_drop).graph.size]
-    for _ in range(SHRINK_ROUNDS):
+    share = min(share, SHRINK_SHARE)
+    for _ in range(SHRINK_ROUNDS if len(workshop.validation) >= MIN_VALIDATION else 0):
         most *= SHRINK
         candidates.append(_make(workshop, budget.size_for(graph, options, most, share), most))
         if choose(candidates, workshop.truths, options) is not candidates[-1]:
@@ -275,7 +281,8 @@ def _is_acceptable(candidate: Candidate, options: ExportOptions) -> bool:
 
 def _is_as_good(candidate: Candidate, best: Candidate, truths: np.ndarray) -> bool:
     assert best.probabilities is not None and candidate.probabilities is not None
+    assert best.comparison and candidate.comparison
     comparison = compare(best.probabilities, candidate.probabilities, truths)
-    if comparison.has_labels:
-        return comparison.is_as_good(NOISE_DROP / 2)
-    return candidate.expected_drop - best.expected_drop <= NOISE_DROP / 2
+    # Wins and losses can cancel by luck, but straying far from the trained model is never luck.
+    faithful = candidate.comparison.regret - best.comparison.regret <= NOISE_DROP
+    return faithful and (comparison.is_as_good(NOISE_DROP / 2) or not comparison.has_labels)
