@@ -17,7 +17,7 @@ from pathlib import Path
 
 BUDGETS = {
     "flowers-450M": ["--max-macs", "4.5e8"],
-    "flowers-4ms": ["--max-latency-ms", "4"],
+    "flowers-6ms": ["--max-latency-ms", "6"],
 }
 
 

@@ -53,7 +53,7 @@ def verify(
         f"The largest rounding errors are in {abbreviate(list(rounding)[:3])}. " if rounding else ""
     )
     remedy = f"{worst}Use --quantization float16, give more photos, or raise --max-accuracy-drop."
-    name = f"Quantization loses at most {100 * allowed:g} points, beyond noise"
+    name = f"Quantization stays within --max-accuracy-drop {100 * allowed:g}"
     checks.append(
         Check(
             name,
@@ -63,7 +63,7 @@ def verify(
         )
     )
     if compression.bounds_total_drop:
-        name = f"The whole export loses at most {100 * allowed:g} points, beyond noise"
+        name = f"The whole export stays within --max-accuracy-drop {100 * allowed:g}"
         shrunk = (
             "lower --sparsity or raise --clusters, " if options.sparsity or options.clusters else ""
         )

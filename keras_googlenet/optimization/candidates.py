@@ -31,9 +31,9 @@ REFIT_PHOTOS = 512
 STATISTICS_PHOTOS = 96
 CALIBRATION_PHOTOS = 64
 CLIP_PERCENTILES = (90, 50)
-DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 260, 20
-# Expected drops: under the first there is nothing to recover, over the second too much.
-NEGLIGIBLE_DROP, HOPELESS_DROP = 0.002, 0.06
+DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 200, 20
+# Distillation cannot recover an expected drop above this.
+HOPELESS_DROP = 0.06
 TOOLKIT_BATCHES = 32
 
 
@@ -149,7 +149,8 @@ class Workshop:
         if before.expected_drop > HOPELESS_DROP and not last_resort:
             logger.info("  Too much is lost: %s", before.describe())
             return None
-        if before.regret > NEGLIGIBLE_DROP and (count := self._distill_steps()):
+        # Training costs minutes, and only adds noise to a model that has lost nothing.
+        if not before.is_as_good(self.options.noise_drop) and (count := self._distill_steps()):
             distilled = self.teacher.distill(
                 equalize(graph, self.photos(size)[:CALIBRATION_PHOTOS]), count
             )
@@ -170,7 +171,7 @@ class Workshop:
         best = self._convert(equalize(graph, photos), steps, wanted)
         for percentile in CLIP_PERCENTILES:
             loss = self.quantization_loss(best)
-            if loss.is_as_good(slack=0):
+            if loss.is_as_good(self.options.noise_drop / 10):
                 break
             logger.info("  Recalibrating, since int8 gives %s", loss.describe())
             step = f"ranges clipped at percentile {percentile}"

@@ -19,7 +19,7 @@ from keras_googlenet.training.optimizers import ConvMuon
 from keras_googlenet.training.progress import Progress
 
 BATCH = 32
-RATE = 1.5e-3
+RATE = 1e-3
 ADAM_SHARE = 0.05
 # With enough photos of every class, their labels make up this share of the target.
 LABEL_SHARE, MIN_CLASS_PHOTOS = 0.5, 20

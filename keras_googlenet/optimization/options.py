@@ -68,6 +68,11 @@ class ExportOptions:
         return (DEFAULT_DROP if self.max_accuracy_drop is None else self.max_accuracy_drop) / 100
 
     @property
+    def noise_drop(self) -> float:
+        """The expected drop up to which a model counts as being as good as the trained one."""
+        return min(self.allowed_drop, DEFAULT_DROP / 100)
+
+    @property
     def is_tight(self) -> bool:
         return self.mac_budget < PAPER_MACS or self.max_latency_ms is not None
 

@@ -26,7 +26,9 @@ MIN_VALIDATION = 100
 # A tight budget is first met half by the input size and half by thinner layers. If that loses
 # accuracy, a larger input with still thinner layers is tried.
 SHARES_AT_SIZE = (0.55, 0.3)
-SHRINK, SHRINK_ROUNDS = 0.7, 3
+SHRINK = 0.7
+# Each step below the budget risks a loss that only a larger validation set would show.
+VALIDATION_FOR_STEPS = (MIN_VALIDATION, 1000, 2000)
 # Below the budget, layers get thinner before the input shrinks again, which costs more accuracy.
 SHRINK_SHARE = 0.39
 # A few hundred labels cannot show the loss of a point, so the expected drop is held to it too.
@@ -194,7 +196,7 @@ def _search(workshop: Workshop, graph: Graph, options: ExportOptions) -> list[Ca
     for macs in sorted({min(share * full, most) for share in shares}):
         if candidate := workshop.make(size, macs, last_resort=macs == most):
             candidates.append(candidate)
-            if _matches_trained(candidate, min(NOISE_DROP, options.allowed_drop)):
+            if _matches_trained(candidate, options.noise_drop):
                 break  # As good as the trained model, so no larger one can be better.
     return _with_one_that_fits(candidates, workshop, options)
 
@@ -214,7 +216,7 @@ def _descend(
     candidates = _with_one_that_fits(candidates, workshop, options)
     share = shares[min(candidates, key=lambda candidate: candidate.expected_drop).graph.size]
     share = min(share, SHRINK_SHARE)
-    for _ in range(SHRINK_ROUNDS if len(workshop.validation) >= MIN_VALIDATION else 0):
+    for _ in range(sum(len(workshop.validation) >= count for count in VALIDATION_FOR_STEPS)):
         most *= SHRINK
         candidates.append(_make(workshop, budget.size_for(graph, options, most, share), most))
         if choose(candidates, workshop.truths, options) is not candidates[-1]:
