@@ -105,18 +105,17 @@ class Planner:
         ranks: dict[str, np.ndarray | int] = dict.fromkeys(self.factors, 0)  # 0: not split.
         for _ in range(3):
             for name, factors in self.factors.items():
-                options: np.ndarray = np.arange(0, len(factors.losses), STEP)
+                options = np.arange(0, len(factors.losses), STEP)
                 losses = np.where(options > 0, factors.losses[options], 0)
                 time = self._cost(name, widths, {name: options}, timed=True)
                 ranks[name] = int(options[np.argmin(losses + price * time)])
             for name, ranking in self.rankings.items():
                 full = self.full_widths[name]
-                widths[name] = options = np.append(
-                    np.arange(STEP * -(-full // (STEP * MAX_SHRINK)), full, STEP), full
-                )
-                time = sum(
-                    self._cost(n, widths, ranks, timed=True) for n in (name, *self.readers[name])
-                )
+                least = STEP * -(-full // (STEP * MAX_SHRINK))
+                options = np.append(np.arange(least, full, STEP), full)
+                widths[name] = options
+                touched = (name, *self.readers[name])
+                time = np.asarray(sum(self._cost(n, widths, ranks, timed=True) for n in touched))
                 widths[name] = int(options[np.argmin(ranking.losses[options] + price * time)])
         return Plan(
             {name: int(widths[name]) for name in self.rankings},

@@ -52,12 +52,12 @@ def test_the_fastest_within_noise_of_the_best_is_chosen():
 
 
 def test_wins_that_cancel_losses_do_not_hide_a_changed_model():
-    trained, lucky = answers(40), np.roll(answers(40), 20, axis=0)
+    trained, lucky = answers(40), np.roll(answers(41), 20, axis=0)
     best, strayed = (
         Candidate(None, b"", (), 1, ms, p, compare(trained, p, TRUTHS))
         for ms, p in ((9, trained), (5, lucky))
     )
-    assert strayed.comparison.drop == 0
+    assert strayed.comparison.is_as_good(0)
     assert search.choose([best, strayed], TRUTHS, kg.ExportOptions(max_macs=500)) is best
 
 
