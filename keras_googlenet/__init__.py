@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from keras_googlenet.optimization.search import compress as compress
     from keras_googlenet.runtime.classifier import Classifier as Classifier
     from keras_googlenet.runtime.prediction import Ensemble as Ensemble
+    from keras_googlenet.serving.launcher import serve as serve
     from keras_googlenet.training.compiling import compile_model as compile_model
     from keras_googlenet.training.fitting import train as train
     from keras_googlenet.training.recipes import RECIPES as RECIPES
@@ -53,6 +54,7 @@ _MODULES = {
     "open_model": "bundle.opening",
     "evaluate": "bundle.opening",
     "benchmark": "bundle.benchmark",
+    "serve": "serving.launcher",
     "Classifier": "runtime.classifier",
     "Ensemble": "runtime.prediction",
     "UsageError": "errors",

@@ -1,6 +1,9 @@
 """Small photos, networks and processes for the tests."""
 
+import contextlib
 import json
+import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +12,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 ROOT = Path(__file__).parent.parent
+RUNTIMES = ROOT / ".runtimes"
+# A network that has only a loopback.
+ISOLATED = ["unshare", "--map-root-user", "--net"]
 COLOURS = {"blue": (40, 60, 220), "green": (40, 200, 60), "red": (220, 50, 40)}
 
 
@@ -83,3 +89,28 @@ def command(*words, ok=True, python=(), **options):
 
 def command_json(*words):
     return json.loads(command(*words, "--json").stdout)
+
+
+def install_program(monkeypatch, folder, name, script, *python_flags):
+    """Puts a Python script on PATH as a stand-in for a program."""
+    (folder / "bin").mkdir(exist_ok=True)
+    words = shlex.join([sys.executable, *python_flags, str(script)])
+    (folder / "bin" / name).write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+    (folder / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder / "bin"), prepend=os.pathsep)
+
+
+@contextlib.contextmanager
+def started(*words, python=sys.executable, **options):
+    """Starts the real program, and kills it at the end if it still runs."""
+    words = [python, "-m", "keras_googlenet", *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(words, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def read_samples(bundle):
+    return json.loads((bundle / "samples/expected.json").read_text())

@@ -1,4 +1,4 @@
-"""Measures a model on this machine, in a fresh process so that load time and memory are its own."""
+"""Measures models on this machine, on an Android phone or in a browser."""
 
 import dataclasses
 import json
@@ -9,61 +9,80 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_googlenet.bundle.opening import locate_model, open_model
+from keras_googlenet.bundle.opening import locate_model, locate_tflite, open_model
 from keras_googlenet.data.sources import PathLike
 from keras_googlenet.errors import UsageError, require_range
 from keras_googlenet.runtime.labels import UNNAMED
-from keras_googlenet.runtime.latency import describe_machine, inference, time_interleaved
+from keras_googlenet.runtime.latency import Benchmark, describe_machine, inference, time_interleaved
 from keras_googlenet.runtime.parallel import core_count
 
-
-@dataclasses.dataclass(frozen=True)
-class Benchmark:
-    """One model at one thread count.
-
-    Attributes:
-        load_ms: From the path to a model that is ready. For Keras and SavedModel, this includes
-            importing TensorFlow.
-        peak_memory_mb: What loading and running the model added to the process's peak.
-    """
-
-    model: str
-    device: str
-    threads: int
-    p50_ms: float
-    p95_ms: float
-    load_ms: float
-    peak_memory_mb: float
-    size_mb: float
+DEVICES = ("host", "android", "browser")
 
 
 def benchmark(
-    model: PathLike, threads: Sequence[int] | None = None, runs: int = 50
+    models: PathLike | Sequence[PathLike],
+    threads: Sequence[int] | None = None,
+    runs: int = 50,
+    *,
+    device: str = "host",
+    serial: str | None = None,
+    delegate: str = "cpu",
+    benchmark_binary: PathLike | None = None,
+    host: str = "127.0.0.1",
+    port: int = 0,
 ) -> list[Benchmark]:
-    """Times one image through a model, for each thread count.
+    """Times one image through each model, for each thread count.
 
     Args:
-        model: A bundle folder, `.tflite`, `.keras` file or SavedModel.
-        threads: The default is 1, 2 and 4, as far as this machine has cores.
+        models: One or more bundle folders or `.tflite` files. On this machine, also `.keras`
+            files and SavedModels.
+        threads: The default is 1, 2 and 4, as far as there are cores. A browser has one.
         runs: The timed inferences.
+        device: `host` for this machine, `android` for a phone on adb, or `browser`, which logs an
+            address to open and waits for the page's timings.
+        serial: The Android phone, if several are attached.
+        delegate: `cpu`, or on Android `gpu` or `npu`.
+        benchmark_binary: Google's `benchmark_model` for the phone. The default is downloaded.
+        host: The address that the page is served on.
+        port: Its port. 0 takes any that is free.
     """
     require_range("--runs", runs, 1, 1e6)
-    locate_model(model)
-    results = []
-    for count in threads or [count for count in (1, 2, 4) if count <= core_count()]:
+    for count in threads or ():
         require_range("--threads", count, 1, 256)
-        limits = {"TF_NUM_INTRAOP_THREADS": str(count), "TF_NUM_INTEROP_THREADS": "1"}
-        root = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        command = [sys.executable, "-m", __name__, os.fspath(model), str(count), str(runs)]
-        child = subprocess.run(
-            command, env=os.environ | limits | root, capture_output=True, text=True, check=False
-        )
-        if child.returncode:
-            raise UsageError(
-                child.stderr.strip().rpartition("\n")[2] or f"{model} crashed the runtime."
-            )
-        results.append(Benchmark(**json.loads(child.stdout)))
-    return results
+    if device not in DEVICES:
+        raise UsageError(f"--device must be one of {DEVICES}. Received: {device!r}")
+    if device != "android" and (serial or benchmark_binary or delegate != "cpu"):
+        raise UsageError("--serial, --delegate and --benchmark-binary need --device android.")
+    names = [os.fspath(m) for m in ([models] if isinstance(models, (str, os.PathLike)) else models)]
+    if device == "host":
+        for name in names:
+            locate_model(name)
+        counts = threads or [count for count in (1, 2, 4) if count <= core_count()]
+        return [_measure_in_child(name, count, runs) for name in names for count in counts]
+
+    files = [(name, locate_tflite(name)) for name in names]
+    if device == "android":
+        from keras_googlenet.devices.android import benchmark_android
+
+        binary = Path(benchmark_binary) if benchmark_binary else None
+        return benchmark_android(files, threads, runs, serial, delegate, binary)
+    if set(threads or ()) - {1}:
+        raise UsageError("A browser runs the model on one thread. Leave out --threads.")
+    from keras_googlenet.devices.browser import benchmark_browser
+
+    return benchmark_browser(files, runs, host, port)
+
+
+def _measure_in_child(model: str, threads: int, runs: int) -> Benchmark:
+    """Uses a fresh process, so that load time and memory are the model's own."""
+    limits = {"TF_NUM_INTRAOP_THREADS": str(threads), "TF_NUM_INTEROP_THREADS": "1"}
+    root = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    command = [sys.executable, "-m", __name__, model, str(threads), str(runs)]
+    child = subprocess.run(command, env=os.environ | limits | root, capture_output=True, text=True)
+    if child.returncode:
+        reason = child.stderr.strip().rpartition("\n")[2]
+        raise UsageError(reason or f"{model} crashed the runtime.")
+    return Benchmark(**json.loads(child.stdout))
 
 
 def _measure(model: str, threads: int, runs: int) -> Benchmark:

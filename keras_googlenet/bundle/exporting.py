@@ -38,9 +38,13 @@ from keras_googlenet.runtime.workspace import (
     KERAS_FILE,
     PAGE_FILE,
     REPORT_FILE,
+    SAMPLES_FOLDER,
     TFLITE_FILE,
     TRAINED_FILE,
 )
+from keras_googlenet.serving.configs import write_configs
+from keras_googlenet.conversion.samples import write_samples
+from keras_googlenet.runtime.classifier import Classifier
 
 STAGING_FOLDER = ".staging"
 
@@ -116,7 +120,7 @@ def _require_ours(folder: Path) -> None:
     if (folder / REPORT_FILE).exists():
         workspace.read_versioned(folder / REPORT_FILE)
     elif _next_version(folder) == 1:
-        for name in (KERAS_FILE, TFLITE_FILE, LABELS_FILE, PAGE_FILE):
+        for name in (KERAS_FILE, TFLITE_FILE, LABELS_FILE, PAGE_FILE, SAMPLES_FOLDER):
             if (folder / name).exists():
                 raise UsageError(
                     f"The export would replace {folder / name}, which is not part of a bundle. "
@@ -125,10 +129,7 @@ def _require_ours(folder: Path) -> None:
 
 
 def _next_version(folder: Path) -> int:
-    return 1 + max(
-        (int(p.name) for p in folder.glob(f"{workspace.SERVING_FOLDER}/*") if p.name.isdecimal()),
-        default=0,
-    )
+    return 1 + max(workspace.list_versions(folder / workspace.SERVING_FOLDER), default=0)
 
 
 def _stage(
@@ -161,6 +162,7 @@ def _stage(
     kept = "The trained model is kept." if training else ""
     verification.require_passed(checks, kept)
 
+    write_samples(Classifier(content), staging / SAMPLES_FOLDER)
     exported, serving = compression.model, staging / workspace.SERVING_FOLDER
     save_model(exported, staging / KERAS_FILE, labels)
     write_saved_model(exported, labels, serving)
@@ -182,5 +184,9 @@ def _publish(staging: Path, folder: Path, version: int) -> None:
     (folder / workspace.SERVING_FOLDER).mkdir(exist_ok=True)
     (staging / workspace.SERVING_FOLDER).rename(folder / workspace.SERVING_FOLDER / str(version))
     workspace.install_trained(staging / TRAINED_FILE, folder)
+    write_configs(folder)
+    (folder / SAMPLES_FOLDER).mkdir(exist_ok=True)
+    for sample in (staging / SAMPLES_FOLDER).iterdir():
+        sample.replace(folder / SAMPLES_FOLDER / sample.name)
     for name in (KERAS_FILE, LABELS_FILE, TFLITE_FILE, PAGE_FILE, REPORT_FILE):
         (staging / name).replace(folder / name)

@@ -14,7 +14,8 @@ from keras_googlenet.runtime.inspection import PRECEDENCE
 from keras_googlenet.runtime.labels import UNNAMED, LabelSource
 from keras_googlenet.runtime.prediction import Ensemble, Predictor
 from keras_googlenet.runtime.progress import logger
-from keras_googlenet.runtime.workspace import REPORT_FILE, TFLITE_FILE, TRAINED_FILE, read_versioned
+from keras_googlenet.runtime.workspace import TFLITE_FILE, TRAINED_FILE, list_versions, require_readable
+from keras_googlenet.serving.endpoint import TIMEOUT_S
 
 KINDS = "a bundle folder, a .tflite or .keras file, or a SavedModel folder"
 
@@ -28,10 +29,9 @@ def locate_model(model: PathLike) -> Path:
         if path.suffix.lower() not in (".tflite", ".keras"):
             raise UsageError(f"{path} is not a model. Expected {KINDS}.")
         return path
-    if (path / REPORT_FILE).exists():
-        read_versioned(path / REPORT_FILE)
-    versions = sorted((p for p in path.iterdir() if p.name.isdecimal()), key=lambda p: -int(p.name))
-    for folder in (path, *versions):
+    require_readable(path)
+    versions = list_versions(path)
+    for folder in (path, *map(versions.__getitem__, sorted(versions, reverse=True))):
         if (folder / "saved_model.pb").exists():
             return folder
         for name in (TFLITE_FILE, TRAINED_FILE):
@@ -40,17 +40,34 @@ def locate_model(model: PathLike) -> Path:
     raise UsageError(f"{path} holds no model. Expected {KINDS}.")
 
 
-def open_model(model: PathLike, labels: LabelSource | None = None, threads: int = 1) -> Predictor:
-    """Opens a bundle folder, `.tflite`, `.keras` file or SavedModel for prediction.
+def locate_tflite(model: PathLike) -> Path:
+    """Returns the sound `.tflite` that a MODEL argument means. Our SavedModels have one inside."""
+    path = locate_model(model)
+    path = path / TFLITE_FILE if path.is_dir() else path
+    if path.suffix.lower() != ".tflite" or not path.exists():
+        raise UsageError(f"This needs a .tflite, and {model} has none. Make one with `export`.")
+    Classifier(path, UNNAMED)
+    return path
+
+
+def open_model(
+    model: PathLike, labels: LabelSource | None = None, threads: int = 1, *, timeout: float = TIMEOUT_S
+) -> Predictor:
+    """Opens a bundle folder, `.tflite`, `.keras` file, SavedModel or server for prediction.
 
     Args:
-        model: Its path. A bundle's `.tflite` is used.
+        model: Its path or URL. A bundle's `.tflite` is used.
         labels: The class names, or a file of them, for a model that carries none.
         threads: The threads for one inference of a `.tflite`.
+        timeout: The seconds to wait for a server.
 
     Raises:
         UsageError: If it is missing, damaged, of another kind or has no labels.
     """
+    if isinstance(model, str) and "://" in model:
+        from keras_googlenet.serving.remote import RemotePredictor
+
+        return RemotePredictor(model, labels, timeout)
     path = locate_model(model)
     if path.suffix.lower() == ".tflite":
         return Classifier(path, labels, threads)
@@ -65,13 +82,7 @@ def summarize(model: PathLike) -> Cost:
     """Counts the cost of `"googlenet"`, the paper's network, or of a model on disk."""
     path = None if model == "googlenet" else locate_model(model)
     if path is not None and path.suffix.lower() != ".keras":
-        # Each of our SavedModels has the same network beside it as a .tflite.
-        if path.is_dir() and not (path := path / TFLITE_FILE).exists():
-            raise UsageError(
-                f"Cannot count the layers of the SavedModel {model}. Pass its .keras or .tflite "
-                "file."
-            )
-        return read_contents(Classifier(path, UNNAMED).content).cost
+        return read_contents(locate_tflite(model).read_bytes()).cost
     from keras_googlenet.models import cost, googlenet, storage
 
     return cost.count_cost(storage.load_model(path) if path else googlenet.GoogLeNet(weights=None))

@@ -1,9 +1,19 @@
 """What an export measured, as `report.json` holds it."""
 
 import dataclasses
+import shlex
 from typing import Any
 
 from keras_googlenet.runtime.workspace import FORMAT_VERSION
+
+
+def curl_line(url: str) -> str:
+    """Returns a shell line that sends `photo.jpg` to a served model."""
+    # Through a pipe, since a photo in base64 is longer than an argument may be.
+    return (
+        """{ printf '{"instances":[{"b64":"'; base64 < photo.jpg | tr -d '\\n'; printf '"}]}'; }"""
+        f" | curl -sg --data-binary @- {shlex.quote(url + ':predict')}"
+    )
 
 
 @dataclasses.dataclass(frozen=True)

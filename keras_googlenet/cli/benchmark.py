@@ -1,10 +1,12 @@
-"""Measure latency, load time, memory and size."""
+"""Measure latency, load time, memory and size, on this machine or a phone."""
 
 import dataclasses
 from argparse import ArgumentParser, Namespace
 
 from keras_googlenet.cli import flags
-from keras_googlenet.cli.output import print_json, print_table
+from keras_googlenet.cli.output import print_json, print_table, printable
+
+OPTIONS = ("threads", "runs", "device", "serial", "delegate", "benchmark_binary", "host", "port")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,28 +21,35 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--runs", type=int, default=50, metavar="N", help="timed inferences (default: 50)"
     )
+    parser.add_argument(
+        "--device",
+        choices=("host", "android", "browser"),
+        default="host",
+        help="this machine (the default), a phone on adb, or any phone's browser",
+    )
+    android = parser.add_argument_group("android")
+    android.add_argument("--serial", metavar="S", help="the phone, if several are attached")
+    android.add_argument("--delegate", choices=("cpu", "gpu", "npu"), default="cpu")
+    android.add_argument(
+        "--benchmark-binary", metavar="FILE", help="Google's benchmark_model (default: download it)"
+    )
+    flags.add_address(parser, 0)
 
 
 def execute(arguments: Namespace) -> None:
     from keras_googlenet.bundle.benchmark import benchmark
 
-    results = [
-        row
-        for model in arguments.models
-        for row in benchmark(model, arguments.threads, arguments.runs)
-    ]
+    results = benchmark(arguments.models, **{name: getattr(arguments, name) for name in OPTIONS})
     if arguments.json:
         print_json({"results": list(map(dataclasses.asdict, results))})
         return
-    print_table(
-        ("model", "threads", "p50 ms", "p95 ms", "load ms", "peak memory MB", "size MB"),
-        (
-            (
-                r.model,
-                r.threads,
-                *(f"{v:.2f}" for v in (r.p50_ms, r.p95_ms, r.load_ms, r.peak_memory_mb, r.size_mb)),
-            )
-            for r in results
-        ),
-    )
-    print(f"\nOn {results[0].device}")
+    header = ["model", "on", "threads", "p50 ms", "p95 ms", "load ms", "memory MB", "size MB"]
+    compared, first = len(arguments.models) > 1, {r.threads: r.p50_ms for r in reversed(results)}
+    rows = []
+    for r in results:
+        figures = [r.p50_ms, r.p95_ms, r.load_ms, r.peak_memory_mb, r.size_mb]
+        figures += [first[r.threads] / r.p50_ms if r.p50_ms else None] * compared
+        cells = ("-" if figure is None else f"{figure:.2f}" for figure in figures)
+        rows.append([r.model, r.delegate, r.threads, *cells])
+    print_table(header + ["speed-up"] * compared, rows)
+    print(f"\nOn {printable(results[0].device)}")

@@ -50,5 +50,5 @@ def print_report(report: Report, out: str, as_json: bool, photo: object = "PHOTO
         print(f"{name:<12}{printable(Path(out, file))}")
     print("\nNext:")
     out = str(Path(out).absolute()) if out.startswith("-") else out
-    for words in (("predict", out, photo), ("benchmark", out), ("summary", out)):
+    for words in (("predict", out, photo), ("benchmark", out), ("serve", out)):
         print(f"  {command_line(*words)}")

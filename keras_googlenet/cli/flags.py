@@ -21,6 +21,18 @@ def add_labels(parser: ArgumentParser) -> None:
     )
 
 
+def add_address(parser: ArgumentParser, port: int) -> None:
+    parser.add_argument(
+        "--host",
+        default="127.0.0.1",
+        metavar="ADDRESS",
+        help="0.0.0.0 opens it to your network (default: this machine only)",
+    )
+    parser.add_argument(
+        "--port", type=int, default=port, metavar="N", help=f"0 is any free one (default: {port})"
+    )
+
+
 def add_job(parser: ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
     parser.add_argument(

@@ -21,6 +21,7 @@ from keras_googlenet.cli import (
     export,
     predict,
     run,
+    serve,
     summary,
     train,
 )
@@ -29,8 +30,8 @@ from keras_googlenet.errors import UsageError
 from keras_googlenet.runtime.progress import logger
 
 PROGRAM = "keras-googlenet"
-COMMANDS = (run, demo, check, train, export, evaluate, predict, benchmark, summary)
-FULL_INSTALL = {"tensorflow", "keras", "tensorflow_datasets", "sklearn"}
+COMMANDS = (run, demo, check, train, export, evaluate, predict, benchmark, serve, summary)
+FULL_INSTALL = {"tensorflow", "keras", "tensorflow_datasets", "sklearn", "grpc"}
 
 
 class Parser(argparse_flags.ArgumentParser):

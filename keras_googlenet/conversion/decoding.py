@@ -10,8 +10,8 @@ import math
 import tensorflow as tf
 
 from keras_googlenet.runtime import images
+from keras_googlenet.runtime.signatures import JPEG, PNG, WRONG_FORMAT
 
-JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 APP1, START_OF_SCAN = 0xE1, 0xDA
 EXIF_HEADER = b"Exif\0\0"
 ORIENTATION_TAG = 0x0112
@@ -22,7 +22,7 @@ def load_pixels(content: tf.Tensor, size: images.Size) -> tf.Tensor:
     """Returns float32 pixels, (height, width, 3), for one encoded file."""
     is_jpeg = _starts(content, 0, JPEG)
     known = tf.Assert(
-        is_jpeg | _starts(content, 0, PNG), ["The image must be a JPEG or a PNG file."]
+        is_jpeg | _starts(content, 0, PNG), [WRONG_FORMAT]
     )
     with tf.control_dependencies([known]):
         image, exif = tf.cond(

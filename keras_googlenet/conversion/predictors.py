@@ -9,13 +9,14 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 
-from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, PIXELS_SIGNATURE, graph_ops
+from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, graph_ops
 from keras_googlenet.errors import UsageError
 from keras_googlenet.models.auxiliary import main_output
 from keras_googlenet.models.storage import load_model as load_model
 from keras_googlenet.models.storage import model_labels
 from keras_googlenet.runtime.labels import LABELS_FILE, LabelSource, parse_labels, resolve_labels
 from keras_googlenet.runtime.prediction import Predictor, as_probabilities
+from keras_googlenet.runtime.signatures import PIXELS
 
 BATCH = 8
 # A SavedModel is a program. A classifier needs none of the ops that reach outside it.
@@ -78,7 +79,7 @@ class SavedModelPredictor(Predictor):
             self._loaded = tf.saved_model.load(str(folder))
             signatures = self._loaded.signatures
             self._function = signatures[
-                PIXELS_SIGNATURE if PIXELS_SIGNATURE in signatures else "serving_default"
+                PIXELS if PIXELS in signatures else "serving_default"
             ]
             ((self._input_name, self._input),) = self._function.structured_input_signature[
                 1

@@ -11,11 +11,9 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_googlenet.conversion.decoding import load_pixels
+from keras_googlenet.runtime import signatures
 
 EXTRA_FOLDER = "assets.extra"
-BYTES_SIGNATURE, PIXELS_SIGNATURE, CLASSIFY_SIGNATURE = "serving_default", "pixels", "classify"
-EXAMPLE_FEATURE = "image/encoded"
-TOP = 5
 
 
 def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -> None:
@@ -26,7 +24,7 @@ def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -
     @tf.function(input_signature=[tf.TensorSpec((None, *size, 3), tf.float32)], autograph=False)
     def answer(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         probabilities = model(pixels, training=False)
-        scores, indices = tf.math.top_k(probabilities, min(TOP, len(labels)))
+        scores, indices = tf.math.top_k(probabilities, min(signatures.TOP, len(labels)))
         return {
             "probabilities": probabilities,
             "labels": tf.gather(list(labels), indices),
@@ -50,42 +48,48 @@ def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -
 
     def from_examples(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         parsed = tf.io.parse_example(
-            inputs, {EXAMPLE_FEATURE: tf.io.FixedLenFeature((), tf.string)}
+            inputs, {signatures.EXAMPLE_FEATURE: tf.io.FixedLenFeature((), tf.string)}
         )
-        result = from_bytes(parsed[EXAMPLE_FEATURE])
+        result = from_bytes(parsed[signatures.EXAMPLE_FEATURE])
         return {"classes": result["labels"], "scores": result["scores"]}
+
+    def class_names(indices: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"labels": tf.gather(list(labels), indices)}
 
     archive = keras.export.ExportArchive()
     archive.track(model)
-    for name, function, spec in (
-        (BYTES_SIGNATURE, from_bytes, tf.TensorSpec((None,), tf.string, "image_bytes")),
-        (PIXELS_SIGNATURE, from_pixels, tf.TensorSpec((None, *size, 3), tf.uint8, "pixels")),
-        (CLASSIFY_SIGNATURE, from_examples, tf.TensorSpec((None,), tf.string, "inputs")),
+    for name, function, shape, dtype in (
+        (signatures.BYTES, from_bytes, (), tf.string),
+        (signatures.PIXELS, from_pixels, (*size, 3), tf.uint8),
+        (signatures.CLASSIFY, from_examples, (), tf.string),
+        (signatures.CLASS_NAMES, class_names, (), tf.int32),
     ):
+        spec = tf.TensorSpec((None, *shape), dtype, signatures.INPUTS[name])
         archive.add_endpoint(name, tf.function(function, autograph=False), [spec])
     archive.write_out(str(folder), verbose=False)
     methods = tf.compat.v1.saved_model.signature_def_utils.MethodNameUpdater(str(folder))
-    methods.replace_method_name(CLASSIFY_SIGNATURE, tf.saved_model.CLASSIFY_METHOD_NAME)
+    methods.replace_method_name(signatures.CLASSIFY, tf.saved_model.CLASSIFY_METHOD_NAME)
     methods.save()
     _write_warm_up(folder, size)
 
 
 def _write_warm_up(folder: Path, size: tuple[int, int]) -> None:
-    """Has the server run each signature once before it takes traffic."""
+    """Has the server classify a file and some pixels before it takes traffic."""
     from tensorflow_serving.apis import prediction_log_pb2
 
     pixels = np.full((*size, 3), 128, np.uint8)
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "JPEG")
-    requests: list[tuple[str, str, Any]] = [
-        (BYTES_SIGNATURE, "image_bytes", [file.getvalue()]),
-        (PIXELS_SIGNATURE, "pixels", pixels[None]),
+    requests: list[tuple[str, Any]] = [
+        (signatures.BYTES, [file.getvalue()]),
+        (signatures.PIXELS, pixels[None]),
     ]
     (folder / EXTRA_FOLDER).mkdir()
     with tf.io.TFRecordWriter(str(folder / EXTRA_FOLDER / "tf_serving_warmup_requests")) as writer:
-        for signature, name, value in requests:
+        for signature, value in requests:
             log = prediction_log_pb2.PredictionLog()
             log.predict_log.request.model_spec.signature_name = signature
+            name = signatures.INPUTS[signature]
             log.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
             writer.write(log.SerializeToString())
 

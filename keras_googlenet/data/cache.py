@@ -26,10 +26,7 @@ class PhotoCache:
             return Image.frombytes("RGB", copy[1], copy[0].read())
         image, large = _decode(photo, side)
         if large:
-            scale = min(1.0, side / min(image.size))
-            image = image.resize(
-                (round(image.width * scale), round(image.height * scale)), Image.Resampling.BILINEAR
-            )
+            image = images.shrink(image, side)
             self._copies[photo.digest, side] = self._spool.add(image.tobytes()), image.size
         return image
 

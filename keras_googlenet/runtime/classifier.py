@@ -53,7 +53,8 @@ class Classifier(Predictor):
                 f"output [1, N], not {shapes}."
             )
         self._input, self._output = inputs[0], outputs[0]
-        scale, _ = self._input["quantization"]
+        self.input_quantization: tuple[float, int] = self._input["quantization"]
+        scale, _ = self.input_quantization
         if scale and scale * 255 < 64:
             raise UsageError(
                 f"{name} expects normalised input (its range spans {scale * 255:.3g}), not pixels "
@@ -83,7 +84,7 @@ class Classifier(Predictor):
         return as_probabilities(outputs, slack=1.0 if 0 < scale < 1 / 250 else 0.02)
 
     def _quantize(self, pixels: np.ndarray) -> np.ndarray:
-        dtype, (scale, zero) = self._input["dtype"], self._input["quantization"]
+        dtype, (scale, zero) = self._input["dtype"], self.input_quantization
         if scale and (scale, zero) != (1, 0):
             pixels = np.clip(
                 np.rint(pixels / scale + zero), np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -134,6 +134,13 @@ def center_crop(image: Image.Image, size: Size) -> np.ndarray:
     return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR, box))
 
 
+def shrink(image: Image.Image, short_side: int) -> Image.Image:
+    """Brings a photo's short side down to `short_side`. A smaller photo is left as it is."""
+    scale = min(1.0, short_side / min(image.size))
+    size = round(image.width * scale), round(image.height * scale)
+    return image.resize(size, Image.Resampling.BILINEAR)
+
+
 def load_pixels(source: Source, size: Size) -> np.ndarray:
     """Returns what a model of this input size is given for a photo."""
     return center_crop(decode(source, resized_side(size)), size)

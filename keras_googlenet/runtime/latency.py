@@ -23,6 +23,29 @@ class Latency:
     p95_ms: float
 
 
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    """One model at one thread count.
+
+    Attributes:
+        load_ms: From the file to a model that is ready. For Keras and SavedModel, this includes
+            importing TensorFlow.
+        peak_memory_mb: What the model added to the process's peak; on Android, the whole peak of
+            `benchmark_model`. A browser does not tell.
+        delegate: What ran the model.
+    """
+
+    model: str
+    device: str
+    threads: int
+    p50_ms: float
+    p95_ms: float
+    load_ms: float
+    peak_memory_mb: float | None
+    size_mb: float
+    delegate: str = "cpu"
+
+
 def time_interleaved(calls: Sequence[Callable[[], object]], runs: int = 50) -> list[Latency]:
     """Times the calls in turns, so that drift hits all of them alike."""
     for call in [*calls] * WARM_UP:

@@ -22,7 +22,20 @@ REPORT_FILE = "report.json"
 PAGE_FILE = "report.html"
 BUNDLE_FILES = (TRAINED_FILE, KERAS_FILE, TFLITE_FILE, REPORT_FILE)
 SERVING_FOLDER = "serving"
+SAMPLES_FOLDER = "samples"
 TRAINING_FOLDER = "training"
+
+
+def list_versions(base: Path) -> dict[int, Path]:
+    """Returns the numbered folders in `base`, which is how TF Serving finds a model's versions."""
+    found = (path for path in base.glob("*") if path.name.isascii() and path.name.isdecimal())
+    return {int(path.name): path for path in found if path.is_dir()}
+
+
+def require_readable(bundle: Path) -> None:
+    """Refuses a bundle that a newer release wrote."""
+    if (bundle / REPORT_FILE).exists():
+        read_versioned(bundle / REPORT_FILE)
 
 
 def require_apart(out: str | os.PathLike[str], data: str | os.PathLike[str]) -> None:

@@ -6,6 +6,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 
 import keras_googlenet as kg
 from keras_googlenet.bundle.page import render_page
@@ -13,7 +14,7 @@ from keras_googlenet.models.storage import save_model
 from keras_googlenet.optimization import candidates
 from keras_googlenet.runtime.classifier import open_interpreter
 from keras_googlenet.runtime.flatbuffer import read_contents
-from tests.support import COLOURS, ROOT, draw, write_classes
+from tests.support import COLOURS, ROOT, draw, read_samples, write_classes
 
 
 def contents(folder):
@@ -34,6 +35,8 @@ def test_the_bundle_is_whole_and_its_report_is_true(bundle, photos):
         "report.json",
         "report.html",
         ".lock",
+        "samples",
+        *(f"{name}.config" for name in ("models", "monitoring", "batching")),
     }
     assert {path.name for path in bundle.iterdir()} | {".lock"} == names
     assert (bundle / "labels.txt").read_text() == "blue\ngreen\nred\n"
@@ -59,6 +62,16 @@ def test_the_bundle_is_whole_and_its_report_is_true(bundle, photos):
 def test_every_kind_of_model_carries_its_labels(bundle, kind):
     best = kg.open_model(bundle / kind).predict(draw(COLOURS["green"], 9))[0]
     assert best.label == "green"
+
+
+def test_the_samples_give_their_answers_and_show_up_swapped_channels(bundle):
+    model, samples = kg.Classifier(bundle), read_samples(bundle)
+    expected = np.array([sample["probabilities"] for sample in samples])
+    inputs = np.array([Image.open(bundle / "samples" / sample["input"]) for sample in samples])
+    photos = [bundle / "samples" / sample["photo"] for sample in samples]
+    np.testing.assert_array_equal(model.run(inputs), expected)
+    np.testing.assert_array_equal(list(model.probabilities(photos)), expected)
+    assert abs(model.run(inputs[..., ::-1]) - expected).max() > 0.3
 
 
 def test_a_new_export_adds_a_version_from_unlabelled_photos(bundle, photos, tmp_path):

@@ -10,11 +10,9 @@ from pathlib import Path
 import pytest
 
 from keras_googlenet.training.checkpoints import read_history
-from tests.support import ROOT
+from tests.support import ISOLATED, ROOT
 from tests.training.job import start
 
-# TensorFlow's workers listen on every interface, so they get a network with only a loopback.
-ISOLATED = ["unshare", "--map-root-user", "--net"]
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
 
 
@@ -26,6 +24,7 @@ def test_mirrored_devices_train_together(photos, tmp_path):
 def test_two_workers_stay_equal_and_resume_after_one_is_killed(photos, tmp_path):
     if sys.platform != "linux" or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("needs a network namespace")
+    # TensorFlow's workers listen on every interface.
     words = [*ISOLATED, sys.executable, "-m", "tests.training.test_distribution", photos, tmp_path]
     assert subprocess.run(words, cwd=ROOT, timeout=600).returncode == 0
     assert (tmp_path / "trained.keras").exists()

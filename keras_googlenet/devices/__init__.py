@@ -1,0 +1,1 @@
+"""Measures a `.tflite` on a phone."""

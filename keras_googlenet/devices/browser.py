@@ -1,0 +1,117 @@
+"""Times models in any phone's browser, on a page that runs LiteRT.js."""
+
+import math
+import queue
+import secrets
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import platformdirs
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from keras_googlenet.errors import UsageError
+from keras_googlenet.runtime.classifier import Classifier, embedded_labels
+from keras_googlenet.runtime.labels import UNNAMED
+from keras_googlenet.runtime.latency import Benchmark
+from keras_googlenet.runtime.progress import logger
+from keras_googlenet.serving import hosting
+
+VERSION = "2.5.3"
+PACKAGES = ("core", "wasm-utils")
+CDN = "https://cdn.jsdelivr.net/npm/@litertjs"
+MAX_REPLY_BYTES = 32_000_000
+
+
+def benchmark_browser(
+    models: Sequence[tuple[str, Path]], runs: int, host: str, port: int
+) -> list[Benchmark]:
+    """Serves the page until a browser has sent its timings. The page works on after that."""
+    classifiers = [
+        Classifier(path, embedded_labels(path.read_bytes(), path) or UNNAMED) for _, path in models
+    ]
+    replies: queue.SimpleQueue[list[Benchmark] | UsageError] = queue.SimpleQueue()
+    library = install_litert_js()
+    page = _render([name for name, _ in models], classifiers, runs, local=library is not None)
+
+    async def receive(request: Request) -> Response:
+        try:
+            if not 0 < int(request.headers["content-length"]) <= MAX_REPLY_BYTES:
+                raise ValueError
+            replies.put(_read_reply(await request.json(), models))
+        except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
+            return Response(status_code=400)
+        return Response()
+
+    routes: list[BaseRoute] = [
+        Route("/", HTMLResponse(page)),
+        Route("/timings", receive, methods=["POST"]),
+        *(Route(f"/{i}.tflite", Response(model.content)) for i, model in enumerate(classifiers)),
+        *([Mount("/litert", StaticFiles(directory=library))] if library else []),
+    ]
+    # Others on the network can reach the port, but cannot fetch the model without this.
+    secret = secrets.token_hex(5)
+    app = Starlette(routes=[Mount(f"/{secret}", routes=routes)])
+    with hosting.listen(host, port) as listener, hosting.hosted(app, listener):
+        address, port = listener.getsockname()[:2]
+        shown = hosting.network_addresses() if address == hosting.EVERYWHERE else [address]
+        urls = [f"http://{hosting.authority(each, port)}/{secret}/" for each in shown]
+        hint = f" For a phone, add --host {hosting.EVERYWHERE}" * (address == hosting.LOOPBACK)
+        logger.warning("Open %s in the browser to time.%s", " or ".join(urls), hint)
+        reply = replies.get()
+    if isinstance(reply, UsageError):
+        raise reply
+    return reply
+
+
+def install_litert_js() -> Path | None:
+    """Returns a cached copy of LiteRT.js, or None if npm cannot fetch one."""
+    folder = platformdirs.user_cache_path("keras-googlenet") / f"litert-js-{VERSION}"
+    if not folder.exists() and (npm := shutil.which("npm")):
+        logger.info("Fetching LiteRT.js %s", VERSION)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            words = [npm, "install", "--ignore-scripts", "--no-audit", "--prefix", scratch]
+            words += [f"@litertjs/{name}@{VERSION}" for name in PACKAGES]
+            if not subprocess.run(words, capture_output=True).returncode and not folder.exists():
+                Path(scratch, "node_modules", "@litertjs").rename(folder)
+    return folder if folder.exists() else None
+
+
+def _render(names: list[str], classifiers: list[Classifier], runs: int, local: bool) -> str:
+    roots = {name: f"./litert/{name}" if local else f"{CDN}/{name}@{VERSION}" for name in PACKAGES}
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    return environment.get_template("browser.html.jinja").render(
+        imports={f"@litertjs/{name}": f"{root}/dist/index.js" for name, root in roots.items()},
+        settings={
+            "wasm": f"{roots['core']}/wasm/",
+            "runs": runs,
+            "models": [
+                {"name": name, "labels": model.labels, "quantization": model.input_quantization}
+                for name, model in zip(names, classifiers, strict=True)
+            ],
+        },
+    )
+
+
+def _read_reply(reply: Any, models: Sequence[tuple[str, Path]]) -> list[Benchmark] | UsageError:
+    if "error" in reply:
+        return UsageError(f"The browser could not run the model: {reply['error']!s:.300}")
+    results = []
+    for (name, path), row in zip(models, reply["models"], strict=True):
+        times, load_ms = [float(time) for time in row["times"]], float(row["load"])
+        if not times or not all(0 <= value < math.inf for value in (*times, load_ms)):
+            raise ValueError
+        p50_ms, p95_ms = np.percentile(times, (50, 95)).tolist()
+        device, size_mb = f"{reply['device']!s:.200}", path.stat().st_size / 1e6
+        results.append(Benchmark(name, device, 1, p50_ms, p95_ms, load_ms, None, size_mb))
+    return results

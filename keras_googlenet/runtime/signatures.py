@@ -1,0 +1,10 @@
+"""The SavedModel's signatures, which the exporter, the built-in server and the clients share."""
+
+MODEL_NAME = "googlenet"
+BYTES, PIXELS, CLASSIFY, CLASS_NAMES = "serving_default", "pixels", "classify", "class_names"
+INPUTS = {BYTES: "image_bytes", PIXELS: "pixels", CLASSIFY: "inputs", CLASS_NAMES: "indices"}
+EXAMPLE_FEATURE = "image/encoded"
+TOP = 5
+
+JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+WRONG_FORMAT = "The image must be a JPEG or a PNG file."

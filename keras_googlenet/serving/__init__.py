@@ -1,0 +1,1 @@
+"""Starts a server for a bundle, and talks to one."""

@@ -1,0 +1,120 @@
+"""A served model, as a `Predictor`."""
+
+import io
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from keras_googlenet.errors import UsageError, require_range
+from keras_googlenet.runtime import images, signatures
+from keras_googlenet.runtime.labels import LabelSource, resolve_labels
+from keras_googlenet.runtime.prediction import Predictor
+from keras_googlenet.serving.endpoint import TIMEOUT_S, Endpoint, Outputs, ServerError
+from keras_googlenet.serving.rest_client import RestClient
+
+URL = re.compile(
+    r"(?P<scheme>https?|grpcs?)://(?P<host>[^/@]+)(/v1/models)?(/(?P<name>[^/:]+))?"
+    r"(/versions/(?P<version>[0-9]{1,18}))?(:predict)?/?"
+)
+# A larger file is reduced before it is sent.
+MAX_SENT_BYTES = 8_000_000
+
+
+class RemotePredictor(Predictor):
+    """Sends photos to TF Serving, or to the built-in server.
+
+    Args:
+        url: `http://HOST:8501` or `grpc://HOST:8500`, optionally followed by `/v1/models/NAME`
+            and `/versions/N`. `https` and `grpcs` use TLS.
+        labels: Names to use in place of the server's.
+        timeout: The seconds to wait for each of a request's tries.
+    """
+
+    def __init__(
+        self, url: str, labels: LabelSource | None = None, timeout: float = TIMEOUT_S
+    ) -> None:
+        require_range("--timeout", timeout, 0.001, 86400)
+        self._url = url
+        self._endpoint, self._version = _connect(url, timeout)
+        try:
+            reply = self._endpoint.metadata(self._version)
+            ends = reply["metadata"]["signature_def"]["signature_def"][signatures.PIXELS]
+            pixels, probabilities = (
+                [int(side["size"]) for side in tensor["tensor_shape"]["dim"]]
+                for tensor in (ends["inputs"]["pixels"], ends["outputs"]["probabilities"])
+            )
+            self.size, classes = (pixels[1], pixels[2]), probabilities[1]
+        except (KeyError, IndexError, TypeError) as error:
+            raise UsageError(f"{url} does not serve a model of keras-googlenet's.") from error
+        indices = np.arange(classes, dtype=np.int32)
+        names = self._endpoint.predict(signatures.CLASS_NAMES, indices, self._version)["labels"]
+        self._indices = {name: index for index, name in enumerate(names)}
+        self.labels = resolve_labels(labels, tuple(names), classes, url)
+
+    def prepare(self, image: images.Source) -> bytes:
+        """Returns a JPEG or PNG file as it is, and any other photo as a small PNG."""
+        side = images.resized_side(self.size)
+        # Decoding every photo here names a damaged one before it can fail a request.
+        decoded = images.decode(image, side)
+        if isinstance(image, (str, os.PathLike)) and Path(image).stat().st_size <= MAX_SENT_BYTES:
+            image = Path(image).read_bytes()
+        readable = (signatures.JPEG, signatures.PNG)
+        if isinstance(image, bytes) and len(image) <= MAX_SENT_BYTES and image.startswith(readable):
+            return image
+        return _png(images.shrink(decoded, side))
+
+    def run(self, batch: Sequence[bytes | np.ndarray]) -> np.ndarray:
+        if isinstance(batch[0], np.ndarray):  # Crops, at the model's size already.
+            outputs = self._endpoint.predict(signatures.PIXELS, np.array(batch), self._version)
+        else:
+            outputs = self._classify([bytes(file) for file in batch])
+        probabilities = outputs["probabilities"].astype(np.float32)
+        self._require_same_classes(probabilities, outputs)
+        return probabilities
+
+    def _classify(self, files: list[bytes]) -> Outputs:
+        try:
+            return self._endpoint.predict(signatures.BYTES, files, self._version)
+        except ServerError as error:
+            if error.status != 400:
+                raise
+        # TensorFlow refuses some slightly damaged files that Pillow reads.
+        converted = [self.prepare(images.decode(f, images.resized_side(self.size))) for f in files]
+        return self._endpoint.predict(signatures.BYTES, converted, self._version)
+
+    def _require_same_classes(self, probabilities: np.ndarray, outputs: Outputs) -> None:
+        places = np.array([[self._indices.get(n, -1) for n in row] for row in outputs["labels"]])
+        if (
+            probabilities.shape[1] != len(self.labels)
+            or places.min() < 0
+            or not np.allclose(
+                np.take_along_axis(probabilities, places, 1), outputs["scores"].astype(float)
+            )
+        ):
+            raise UsageError(f"{self._url} now serves a model with other classes. Start again.")
+
+
+def _connect(url: str, timeout: float) -> tuple[Endpoint, int | None]:
+    if not (parts := URL.fullmatch(url)):
+        raise UsageError(
+            f"Cannot read the URL {url}. Expected http://HOST:PORT or grpc://HOST:PORT, "
+            "optionally with /v1/models/NAME and /versions/N."
+        )
+    scheme, host, name = parts["scheme"], parts["host"], parts["name"] or signatures.MODEL_NAME
+    version = int(parts["version"]) if parts["version"] else None
+    if scheme.startswith("http"):
+        return RestClient(f"{scheme}://{host}", name, timeout), version
+    from keras_googlenet.serving.grpc_client import GrpcClient
+
+    return GrpcClient(host, name, timeout, secure=scheme == "grpcs"), version
+
+
+def _png(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    # A copy of the pixels alone: an orientation that has been applied must not be applied again.
+    Image.fromarray(np.asarray(image)).save(file, "PNG", compress_level=1)
+    return file.getvalue()
