@@ -21,12 +21,24 @@ if TYPE_CHECKING:
     from keras_googlenet.data.sources import check_data as check_data
     from keras_googlenet.errors import CheckError as CheckError
     from keras_googlenet.errors import UsageError as UsageError
+    from keras_googlenet.models.catalog import NETWORKS as NETWORKS
+    from keras_googlenet.models.constrained import Constrained as Constrained
     from keras_googlenet.models.cost import count_cost as count_cost
     from keras_googlenet.models.googlenet import GoogLeNet as GoogLeNet
+    from keras_googlenet.models.googlenet_torchvision import (
+        TorchvisionGoogLeNet as TorchvisionGoogLeNet,
+    )
+    from keras_googlenet.models.replacement import Conv as Conv
+    from keras_googlenet.models.replacement import Stage as Stage
+    from keras_googlenet.models.replacement import replace_layers as replace_layers
     from keras_googlenet.models.storage import load_model as load_model
+    from keras_googlenet.models.vgg import VGG as VGG
+    from keras_googlenet.optimization.dense import DenseEvaluation as DenseEvaluation
     from keras_googlenet.optimization.options import ExportOptions as ExportOptions
     from keras_googlenet.optimization.search import compress as compress
     from keras_googlenet.runtime.classifier import Classifier as Classifier
+    from keras_googlenet.runtime.crops import MultiCrop as MultiCrop
+    from keras_googlenet.runtime.explanation import explain as explain
     from keras_googlenet.runtime.prediction import Ensemble as Ensemble
     from keras_googlenet.serving.launcher import serve as serve
     from keras_googlenet.training.compiling import compile_model as compile_model
@@ -36,6 +48,16 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "GoogLeNet": "models.googlenet",
+    "VGG": "models.vgg",
+    "Constrained": "models.constrained",
+    "TorchvisionGoogLeNet": "models.googlenet_torchvision",
+    "NETWORKS": "models.catalog",
+    "replace_layers": "models.replacement",
+    "Stage": "models.replacement",
+    "Conv": "models.replacement",
+    "MultiCrop": "runtime.crops",
+    "DenseEvaluation": "optimization.dense",
+    "explain": "runtime.explanation",
     "count_cost": "models.cost",
     "load_model": "models.storage",
     "load_dataset": "data.dataset",

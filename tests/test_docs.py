@@ -26,13 +26,9 @@ def test_every_public_name_imports_and_is_in_the_manual():
 @pytest.mark.slow
 def test_the_python_examples_run(photos, real_weights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("keras_googlenet.models.pretrained.download", lambda: real_weights)
+    monkeypatch.setattr("keras_googlenet.models.pretrained.fetch", lambda *_: real_weights)
     (tmp_path / "photos").symlink_to(photos)
     draw("red", 0).save("cat.jpg")
-    exec(
-        "\n".join(
-            re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-        ),
-        {},
-    )
+    for page in PAGES:
+        exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
     assert all(kg.evaluate(folder, photos).top1 > 0.9 for folder in ("bundle", "custom", "signs"))

@@ -1,7 +1,7 @@
 """Measures the built-in server on loopback. The clients share the server's cores.
 
-    python tools/serving.py throughput BUNDLE PHOTOS   against the SavedModel, called directly
-    python tools/serving.py soak BUNDLE PHOTOS         10,000 requests, bad ones and a new version
+python tools/serving.py throughput BUNDLE PHOTOS   against the SavedModel, called directly
+python tools/serving.py soak BUNDLE PHOTOS         10,000 requests, bad ones and a new version
 """
 
 import argparse

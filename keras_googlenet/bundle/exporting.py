@@ -1,6 +1,7 @@
 """Writes a bundle: everything is staged and verified, and only then moved into place."""
 
 import dataclasses
+import itertools
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ from keras_googlenet.bundle import measuring, verification
 from keras_googlenet.bundle.page import render_page
 from keras_googlenet.bundle.report import Report
 from keras_googlenet.conversion.metadata import add_metadata
+from keras_googlenet.conversion.samples import write_samples
 from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, write_saved_model
 from keras_googlenet.data.dataset import Dataset, load_dataset
 from keras_googlenet.data.sources import PathLike
 from keras_googlenet.errors import UsageError
-from keras_googlenet.models import pretrained
+from keras_googlenet.models import bvlc
 from keras_googlenet.models.auxiliary import main_output
+from keras_googlenet.models.catalog import NETWORKS
 from keras_googlenet.models.googlenet import GoogLeNet
 from keras_googlenet.models.storage import load_model, model_labels, save_model
 from keras_googlenet.optimization.channels import has_only_fast_layers
@@ -25,6 +28,7 @@ from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.optimization.rounding import rounding_errors
 from keras_googlenet.optimization.search import class_names, compress
 from keras_googlenet.runtime import workspace
+from keras_googlenet.runtime.classifier import Classifier
 from keras_googlenet.runtime.files import write_json
 from keras_googlenet.runtime.labels import (
     LABELS_FILE,
@@ -43,8 +47,6 @@ from keras_googlenet.runtime.workspace import (
     TRAINED_FILE,
 )
 from keras_googlenet.serving.configs import write_configs
-from keras_googlenet.conversion.samples import write_samples
-from keras_googlenet.runtime.classifier import Classifier
 
 STAGING_FOLDER = ".staging"
 
@@ -62,8 +64,8 @@ def export(
     """Compresses a model to its budget, verifies it, and writes a bundle.
 
     Args:
-        model: A Keras model on raw RGB pixels, a `.keras` file, a bundle folder, `"imagenet"` or
-            BVLC's `.onnx` file.
+        model: A Keras model on raw RGB pixels, a `.keras` file, a bundle folder, `"imagenet"`,
+            BVLC's `.onnx` file, or the name of a network that has ImageNet weights.
         out: The bundle's folder. An earlier export there stays, under `serving/`.
         data: Photos to calibrate, distil and check with. Labels are optional, and may be any
             subset of the model's. A `test` split is scored for the report and decides nothing.
@@ -104,8 +106,10 @@ def export(
 
 
 def _open(model: PathLike) -> keras.Model:
-    if pretrained.is_caffe(model):
+    if bvlc.is_caffe(model):
         return GoogLeNet(weights=model)
+    if model in NETWORKS and not Path(model).exists():
+        return NETWORKS[str(model)].build(weights="imagenet")
     path = Path(model, TRAINED_FILE) if Path(model).is_dir() else Path(model)
     if path.suffix != ".keras" or not path.exists():
         raise UsageError(
@@ -176,7 +180,8 @@ def _stage(
         model, compression, content, data, options, version, checks, latency, rounding, training
     )
     write_json(staging / REPORT_FILE, report.to_json())
-    (staging / PAGE_FILE).write_text(render_page(report), "utf-8", "backslashreplace")
+    page = render_page(report, itertools.chain(*data.splits.values()) if data else ())
+    (staging / PAGE_FILE).write_text(page, "utf-8", "backslashreplace")
     return report
 
 

@@ -1,6 +1,5 @@
 """The main job: from photos to a verified bundle."""
 
-import copy
 import dataclasses
 from typing import Any
 
@@ -9,12 +8,14 @@ from keras_googlenet.bundle.report import Report
 from keras_googlenet.data.dataset import Dataset
 from keras_googlenet.data.sources import PathLike
 from keras_googlenet.errors import UsageError
+from keras_googlenet.models import catalog, pretrained
 from keras_googlenet.optimization import budget, folding
-from keras_googlenet.optimization.graph import read
+from keras_googlenet.optimization.graph import Graph, read
 from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.runtime import workspace
+from keras_googlenet.runtime.cost import PAPER_MACS, describe_excess
 from keras_googlenet.training import distribution
-from keras_googlenet.training.fitting import network_builder, open_data, train
+from keras_googlenet.training.fitting import open_data, train
 from keras_googlenet.training.recipes import Recipe, choose_recipe
 
 
@@ -22,6 +23,7 @@ def run(
     data: Dataset | PathLike,
     out: PathLike,
     *,
+    model: str = catalog.DEFAULT,
     weights: PathLike | None = "imagenet",
     recipe: Recipe | str | None = None,
     width: float = 1.0,
@@ -43,19 +45,21 @@ def run(
             "TF_CONFIG names several machines, and only training uses them. Use `train` on all "
             "of them, then `export` on one."
         )
-    recipe = choose_recipe(recipe, pretrained=weights is not None)
+    family = catalog.find_network(model)
+    recipe = choose_recipe(recipe, weights is not None, family.recipes)
+    # Distillation must not mirror what training may not.
+    settings = dataclasses.replace(settings, mirror=settings.mirror and recipe.augmentation.flip)
     data = open_data(data, out, data_dir)
-    if not recipe.augmentation.flip:  # Distillation must not mirror what training may not.
-        data = copy.copy(data)
-        data.augmentation = recipe.augmentation
     size = settings.image_size or data.size[0]
     with workspace.locked(out):
-        if settings.is_tight or size > 224 or width > 1:
-            network = network_builder(len(data.labels), weights, recipe, width)(size, None)
-            budget.require_reachable(folding.simplify(read(network)), settings)
+        if settings.is_tight or size > 224 or width > 1 or model != catalog.DEFAULT:
+            start = pretrained.locate(weights, family.download) if weights else None
+            network = family.trainable(len(data.labels), start, recipe.normalization, width)
+            _require_budget(folding.simplify(read(network(size, None))), model, settings)
         training = train(
             data,
             out,
+            model=model,
             weights=weights,
             recipe=recipe,
             image_size=size,
@@ -64,3 +68,14 @@ def run(
         )
         record = {"settings": training.settings, "history": training.history}
         return export(training.model, out, data, training=record, **dataclasses.asdict(settings))
+
+
+def _require_budget(graph: Graph, model: str, settings: ExportOptions) -> None:
+    # Someone who names a network may not want it cut down, so that takes a budget of their own.
+    chosen = settings.max_macs or settings.max_latency_ms or model == catalog.DEFAULT
+    if graph.macs > settings.mac_budget and not chosen:
+        raise UsageError(
+            f"{describe_excess(model, graph.macs)} Pass --max-macs {PAPER_MACS:.2g} to have it "
+            "compressed to fit."
+        )
+    budget.require_reachable(graph, settings)

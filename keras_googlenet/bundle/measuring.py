@@ -1,5 +1,6 @@
 """Takes the measurements that go into the report."""
 
+import collections
 import dataclasses
 import datetime
 import gzip
@@ -26,6 +27,7 @@ from keras_googlenet.runtime.flatbuffer import read_contents
 
 PACKAGES = ("tensorflow", "keras", "ai-edge-litert", "numpy", "pillow")
 NAMED_LAYERS = 5
+LISTED_MISTAKES = 12
 
 
 def latency(file: Path) -> dict[str, Any]:
@@ -88,14 +90,20 @@ def _accuracy(
     }
     split = "test" if data.labelled("test") else "validation"
     if photos := data.labelled(split):
-        result["split"] = split
-        for name, model in (
-            ("exported", Classifier(content)),
-            ("trained", KerasPredictor(trained, compression.labels)),
-        ):
-            result[name] = tally(
-                compression.labels, photos, data.probabilities(model, photos)
-            ).summary()
+        exported, before = (
+            tally(compression.labels, photos, data.probabilities(model, photos))
+            for model in (Classifier(content), KerasPredictor(trained, compression.labels))
+        )
+        pairs = collections.Counter((o.truth, o.predicted) for o in exported.outcomes)
+        wrong = [o for o in exported.outcomes if o.predicted != o.truth]
+        wrong.sort(key=lambda outcome: -outcome.probability)
+        result |= {
+            "split": split,
+            "exported": exported.summary(),
+            "trained": before.summary(),
+            "confusion": [[*pair, count] for pair, count in sorted(pairs.items())],
+            "mistakes": list(map(dataclasses.asdict, wrong[:LISTED_MISTAKES])),
+        }
     return result
 
 

@@ -1,6 +1,7 @@
 """Opens a MODEL argument of any kind. TensorFlow is imported only for the kinds that need it."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,16 +9,25 @@ from keras_googlenet.data.sources import PathLike, list_photos
 from keras_googlenet.errors import UsageError
 from keras_googlenet.runtime.classifier import Classifier
 from keras_googlenet.runtime.cost import Cost
+from keras_googlenet.runtime.crops import MultiCrop
 from keras_googlenet.runtime.evaluation import Evaluation, evaluate_photos
 from keras_googlenet.runtime.flatbuffer import read_contents
 from keras_googlenet.runtime.inspection import PRECEDENCE
 from keras_googlenet.runtime.labels import UNNAMED, LabelSource
 from keras_googlenet.runtime.prediction import Ensemble, Predictor
 from keras_googlenet.runtime.progress import logger
-from keras_googlenet.runtime.workspace import TFLITE_FILE, TRAINED_FILE, list_versions, require_readable
+from keras_googlenet.runtime.workspace import (
+    KERAS_FILE,
+    TFLITE_FILE,
+    TRAINED_FILE,
+    list_versions,
+    require_readable,
+)
 from keras_googlenet.serving.endpoint import TIMEOUT_S
 
 KINDS = "a bundle folder, a .tflite or .keras file, or a SavedModel folder"
+
+Models = PathLike | Predictor | Sequence[PathLike | Predictor]
 
 
 def locate_model(model: PathLike) -> Path:
@@ -51,7 +61,11 @@ def locate_tflite(model: PathLike) -> Path:
 
 
 def open_model(
-    model: PathLike, labels: LabelSource | None = None, threads: int = 1, *, timeout: float = TIMEOUT_S
+    model: PathLike,
+    labels: LabelSource | None = None,
+    threads: int = 1,
+    *,
+    timeout: float = TIMEOUT_S,
 ) -> Predictor:
     """Opens a bundle folder, `.tflite`, `.keras` file, SavedModel or server for prediction.
 
@@ -78,23 +92,71 @@ def open_model(
     return predictors.KerasPredictor(predictors.load_model(path), labels, path)
 
 
-def summarize(model: PathLike) -> Cost:
-    """Counts the cost of `"googlenet"`, the paper's network, or of a model on disk."""
-    path = None if model == "googlenet" else locate_model(model)
-    if path is not None and path.suffix.lower() != ".keras":
-        return read_contents(locate_tflite(model).read_bytes()).cost
-    from keras_googlenet.models import cost, googlenet, storage
+def is_model(name: str) -> bool:
+    """Tells a MODEL argument from an IMAGE argument."""
+    path = Path(name)
+    marks = (TFLITE_FILE, TRAINED_FILE, "saved_model.pb")
+    found = path.is_dir() and any((path / mark).exists() for mark in marks)
+    return found or "://" in name or path.suffix.lower() in (".tflite", ".keras")
 
-    return cost.count_cost(storage.load_model(path) if path else googlenet.GoogLeNet(weights=None))
+
+def open_ensemble(
+    models: Models,
+    labels: LabelSource | None = None,
+    crops: int = 1,
+    dense: bool = False,
+    scales: Sequence[int] | None = None,
+    timeout: float = TIMEOUT_S,
+) -> Predictor:
+    """Opens one model or several as one predictor. The arguments are those of `evaluate`."""
+    if scales and crops == 1 and not dense:
+        raise UsageError("--scales needs --crops or --dense.")
+    members: list[Predictor] = []
+    for model in [models] if isinstance(models, (str, os.PathLike, Predictor)) else models:
+        if dense and not isinstance(model, Predictor) and Path(model, KERAS_FILE).exists():
+            model = Path(model, KERAS_FILE)
+        if not isinstance(model, Predictor):
+            model = open_model(model, labels, timeout=timeout)
+        if dense:
+            members.append(_densely(model, scales))
+        if crops != 1 or not dense:
+            members.append(model if crops == 1 else MultiCrop(model, crops, scales))
+    return members[0] if len(members) == 1 else Ensemble(members)
+
+
+def _densely(model: Predictor, scales: Sequence[int] | None) -> Predictor:
+    from keras_googlenet.conversion.predictors import KerasPredictor
+    from keras_googlenet.optimization.dense import DenseEvaluation
+
+    if not isinstance(model, KerasPredictor):
+        raise UsageError("--dense needs a bundle or a .keras file: the others have one input size.")
+    return DenseEvaluation(model.model, model.labels, scales)
+
+
+def summarize(model: PathLike) -> Cost:
+    """Counts the cost of a model on disk, or of a named network as its paper has it."""
+    if isinstance(model, str) and re.fullmatch(r"[\w+-]+", model) and not Path(model).exists():
+        from keras_googlenet.models import catalog, cost
+
+        return cost.count_cost(catalog.find_network(model).build(weights=None))
+    if (path := locate_model(model)).suffix.lower() != ".keras":
+        return read_contents(locate_tflite(model).read_bytes()).cost
+    from keras_googlenet.models import cost, storage
+
+    return cost.count_cost(storage.load_model(path))
 
 
 def evaluate(
-    models: PathLike | Predictor | Sequence[PathLike | Predictor],
+    models: Models,
     data: PathLike,
     *,
     split: str | None = None,
     labels: LabelSource | None = None,
     data_dir: PathLike | None = None,
+    crops: int = 1,
+    dense: bool = False,
+    scales: Sequence[int] | None = None,
+    timeout: float = TIMEOUT_S,
 ) -> Evaluation:
     """Scores a model, or the ensemble of several, on labelled photos.
 
@@ -104,11 +166,12 @@ def evaluate(
         split: `test`, `validation` or `train`. The default is the first of these that exists.
         labels: The class names, or a file of them, for models that carry none.
         data_dir: Where TFDS keeps its sets.
+        crops: 1, 10, 144 or 150. See `MultiCrop`.
+        dense: Uses `DenseEvaluation`, averaged with the crops if there are several.
+        scales: The short sides for `crops` and `dense`, in pixels.
+        timeout: The seconds to wait for a server.
     """
-    given = [models] if isinstance(models, (str, os.PathLike, Predictor)) else models
-    members = [
-        model if isinstance(model, Predictor) else open_model(model, labels) for model in given
-    ]
+    model = open_ensemble(models, labels, crops, dense, scales, timeout)
     splits = list_photos(data, data_dir).splits
     labelled = [name for name in PRECEDENCE if any(photo.label for photo in splits.get(name, ()))]
     split = split or next(iter(labelled or splits))
@@ -116,4 +179,4 @@ def evaluate(
         raise UsageError(f"{data} has no {split} split. It has: {', '.join(splits)}.")
     if len(splits) > 1:
         logger.info("Scoring the %s split", split)
-    return evaluate_photos(members[0] if len(members) == 1 else Ensemble(members), splits[split])
+    return evaluate_photos(model, splits[split])

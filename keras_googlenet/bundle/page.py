@@ -1,71 +1,63 @@
 """Renders the report as one self-contained page."""
 
 import base64
+import collections
 import io
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
+from PIL import Image
 
-from keras_googlenet.bundle.report import Report
+from keras_googlenet.bundle import plots
+from keras_googlenet.bundle.report import Report, curl_line
+from keras_googlenet.runtime import images
+from keras_googlenet.runtime.photos import Photo
+from keras_googlenet.runtime.signatures import MODEL_NAME
 
-BLUE, GREY = "#1a5fb4", "#77767b"
 LISTED_FINDINGS = 200
+MATRIX_CLASSES = 12
+THUMBNAIL = (160, 160)
 
 
-def render_page(report: Report) -> str:
+def render_page(report: Report, photos: Iterable[Photo] = ()) -> str:
+    """Returns the page. It shows those of `photos` that are among the report's mistakes."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["percent"] = lambda value: "-" if value is None else f"{value:.1%}"
+    accuracy = report.accuracy or {}
+    wrong = {mistake["image"] for mistake in accuracy.get("mistakes", ())}
+    copied = report.settings.get("thumbnails", False)
     return environment.get_template("report.html.jinja").render(
         report=report,
-        candidates_plot=_plot_candidates(report),
-        training_plot=_plot_training(report),
+        candidates_plot=plots.plot_candidates(report),
+        training_plot=plots.plot_training(report),
+        matrix=_matrix(accuracy.get("confusion", [])),
+        pictures={p.name: _picture(p, copied) for p in photos if p.name in wrong},
+        curl=curl_line(f"http://127.0.0.1:8501/v1/models/{MODEL_NAME}"),
         listed=LISTED_FINDINGS,
     )
 
 
-def _plot_candidates(report: Report) -> str | None:
-    if len(report.candidates) < 2:
-        return None
-    figure = Figure((7, 3.2), layout="constrained")
-    axes = figure.subplots()
-    for row in report.candidates:
-        point = row["latency_ms"], -100 * row["against_trained"]["drop"]
-        axes.scatter(*point, color=BLUE if row["chosen"] else GREY, zorder=2)
-        label = f"{row['macs'] / 1e6:.0f}M, {row['input_size'][0]} px" + ", chosen" * row["chosen"]
-        axes.annotate(
-            label, point, xytext=(0, 7), textcoords="offset points", ha="center", fontsize=8
-        )
-    axes.axhline(0, color=GREY, linestyle="--", linewidth=1)
-    axes.margins(0.2)
-    axes.set(xlabel="Latency on one thread, ms", ylabel="Points against the trained model")
-    return _data_url(figure)
+def _matrix(confusion: list[list[int]]) -> dict[str, Any]:
+    """Keeps the classes of the commonest mistakes, since a larger table cannot be read."""
+    counts = collections.Counter({(truth, guess): count for truth, guess, count in confusion})
+    pairs = sorted(counts, key=lambda pair: (pair[0] == pair[1], -counts[pair]))
+    ranked = list(dict.fromkeys(index for pair in pairs for index in pair))
+    totals: collections.Counter[int] = collections.Counter()
+    for (truth, _), count in counts.items():
+        totals[truth] += count
+    shown = sorted(ranked[:MATRIX_CLASSES])
+    return {"shown": shown, "partial": len(ranked) > len(shown), "counts": counts, "totals": totals}
 
 
-def _plot_training(report: Report) -> str | None:
-    if not report.training:
-        return None
-    history = report.training["history"]
-    figure = Figure((7, 2.8), layout="constrained")
-    for axes, name in zip(figure.subplots(1, 2), ("accuracy", "loss"), strict=True):
-        for key, label, colour in ((name, "training", GREY), (f"val_{name}", "validation", BLUE)):
-            axes.plot(
-                [row["epoch"] for row in history],
-                [row[key] for row in history],
-                ".-",
-                color=colour,
-                label=label,
-            )
-        axes.set(xlabel="Epoch", ylabel=name.capitalize())
-        axes.xaxis.get_major_locator().set_params(integer=True)
-        axes.legend(frameon=False)
-    return _data_url(figure)
-
-
-def _data_url(figure: Figure) -> str:
+def _picture(photo: Photo, copied: bool) -> str | None:
+    if not copied:
+        return None if photo.blob else Path(photo.name).absolute().as_uri()
     file = io.BytesIO()
-    figure.savefig(file, format="svg")
-    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+    Image.fromarray(images.load_pixels(photo.source, THUMBNAIL)).save(file, "JPEG")
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

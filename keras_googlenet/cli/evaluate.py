@@ -8,14 +8,14 @@ from keras_googlenet.runtime.progress import logger
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("models", nargs="+", metavar="MODEL", help=flags.MODEL_HELP)
+    parser.add_argument("models", nargs="+", metavar="MODEL", help=flags.SERVED_HELP)
     parser.add_argument("data", metavar="DATA", help=flags.DATA_HELP)
     parser.add_argument(
         "--split",
         choices=("test", "validation", "train"),
         help="default: the first of these that exists",
     )
-    flags.add_labels(parser)
+    flags.add_prediction(parser)
     flags.add_data_dir(parser)
 
 
@@ -26,8 +26,8 @@ def execute(arguments: Namespace) -> None:
         arguments.models,
         arguments.data,
         split=arguments.split,
-        labels=arguments.labels,
         data_dir=arguments.data_dir,
+        **flags.prediction_arguments(arguments),
     )
     for name, reason in result.skipped.items():
         logger.warning("Skipped %s: %s", printable(name), reason)

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help="a .keras file, a bundle folder, imagenet, or BVLC's .onnx file",
+        help="a .keras file, a bundle folder, imagenet, BVLC's .onnx file, or a name such as vgg16",
     )
     parser.add_argument(
         "--data", metavar="DATA", help="photos to calibrate and check with; labels are optional"

@@ -8,6 +8,7 @@ from keras_googlenet.optimization.options import QUANTIZATIONS, ExportOptions
 
 DATA_HELP = "a folder of class folders, a folder with train, val and test folders, or tfds:NAME"
 MODEL_HELP = "a bundle folder, .tflite, .keras or SavedModel"
+SERVED_HELP = f"{MODEL_HELP}, or a server's URL"
 RECIPE_FLAGS = ("epochs", "batch_size", "learning_rate", "patience")
 
 
@@ -19,6 +20,31 @@ def add_labels(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--labels", metavar="FILE", help="one class a line, for a model that carries none"
     )
+
+
+def add_prediction(parser: ArgumentParser) -> None:
+    add_labels(parser)
+    parser.add_argument(
+        "--crops", type=int, choices=(1, 10, 144, 150), default=1, help="averages this many views"
+    )
+    parser.add_argument(
+        "--dense", action="store_true", help="classifies the whole photo, as VGG does"
+    )
+    parser.add_argument(
+        "--scales",
+        type=int,
+        nargs="+",
+        metavar="PIXELS",
+        help="short sides for --crops and --dense",
+    )
+    parser.add_argument(
+        "--timeout", type=float, default=30, metavar="S", help="for a server (default: 30)"
+    )
+
+
+def prediction_arguments(arguments: Namespace) -> dict[str, Any]:
+    names = ("labels", "crops", "dense", "scales", "timeout")
+    return {name: getattr(arguments, name) for name in names}
 
 
 def add_address(parser: ArgumentParser, port: int) -> None:
@@ -41,12 +67,24 @@ def add_job(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=int, default=0, metavar="N", help="makes the run repeatable (default: 0)"
     )
+    parser.add_argument(
+        "--no-mirror",
+        action="store_false",
+        dest="mirror",
+        help="for classes that a mirror changes, such as letters",
+    )
     add_data_dir(parser)
 
 
 def add_training(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     group = parser.add_argument_group("training")
+    group.add_argument(
+        "--model",
+        default="googlenet",
+        metavar="NAME",
+        help="googlenet (the default), googlenet-torchvision, vgg16, constrained-j-prime and more",
+    )
     group.add_argument(
         "--weights",
         default="imagenet",
@@ -65,11 +103,6 @@ def add_training(parser: ArgumentParser) -> None:
         "--patience", type=int, metavar="N", help="stop after this many epochs without a better one"
     )
     group.add_argument(
-        "--no-mirror",
-        action="store_true",
-        help="for classes that a mirror changes, such as letters",
-    )
-    group.add_argument(
         "--width",
         type=float,
         default=1.0,
@@ -78,19 +111,25 @@ def add_training(parser: ArgumentParser) -> None:
 
 
 def training_arguments(arguments: Namespace) -> dict[str, Any]:
+    from keras_googlenet.models.catalog import find_network
     from keras_googlenet.training.recipes import choose_recipe
 
     weights = None if arguments.weights.lower() == "none" else arguments.weights
     changes = {
         name: value for name in RECIPE_FLAGS if (value := getattr(arguments, name)) is not None
     }
-    recipe = dataclasses.replace(
-        choose_recipe(arguments.recipe, pretrained=weights is not None), **changes
-    )
-    if arguments.no_mirror:
+    family = find_network(arguments.model).recipes
+    recipe = choose_recipe(arguments.recipe, weights is not None, family)
+    recipe = dataclasses.replace(recipe, **changes)
+    if not arguments.mirror:
         unmirrored = dataclasses.replace(recipe.augmentation, flip=False)
         recipe = dataclasses.replace(recipe, augmentation=unmirrored)
-    return {"weights": weights, "recipe": recipe, "width": arguments.width}
+    return {
+        "model": arguments.model,
+        "weights": weights,
+        "recipe": recipe,
+        "width": arguments.width,
+    }
 
 
 def add_export(parser: ArgumentParser) -> None:
@@ -126,6 +165,9 @@ def add_export(parser: ArgumentParser) -> None:
         type=int,
         metavar="N",
         help="training steps for each compressed candidate",
+    )
+    parser.add_argument(
+        "--thumbnails", action="store_true", help="copy the worst mistakes into the report"
     )
 
 

@@ -1,6 +1,7 @@
-"""Print the likeliest labels for photos."""
+"""Print the likeliest labels for photos. Several models form an ensemble."""
 
 import dataclasses
+import itertools
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -11,28 +12,33 @@ from keras_googlenet.runtime.progress import logger
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=flags.MODEL_HELP)
-    parser.add_argument("images", nargs="+", metavar="IMAGE", help="files, or folders of them")
+    parser.add_argument("model", metavar="MODEL", help=flags.SERVED_HELP)
+    parser.add_argument(
+        "images",
+        nargs="+",
+        metavar="IMAGE",
+        help="files, or folders of them, after any more models",
+    )
     parser.add_argument(
         "--top", type=int, default=5, metavar="N", help="labels for each photo (default: 5)"
     )
-    flags.add_labels(parser)
+    parser.add_argument(
+        "--explain", action="store_true", help="save a map of where each photo shows its class"
+    )
+    parser.add_argument(
+        "--out", default="explanations", metavar="DIR", help="for the maps (default: explanations)"
+    )
+    flags.add_prediction(parser)
 
 
 def execute(arguments: Namespace) -> None:
-    from keras_googlenet.bundle.opening import open_model
-    from keras_googlenet.runtime.folders import find_photos
+    from keras_googlenet.bundle.opening import is_model, open_ensemble
+    from keras_googlenet.runtime.explanation import explain, save_new
 
     require_range("--top", arguments.top, 1, 1e9)
-    paths = []
-    for given in arguments.images:
-        found = (
-            [str(path) for path in find_photos(Path(given))] if Path(given).is_dir() else [given]
-        )
-        if not found:
-            raise UsageError(f"Found no photos in {given}.")
-        paths += found
-    model = open_model(arguments.model, arguments.labels)
+    others = list(itertools.takewhile(is_model, arguments.images[:-1]))
+    paths = [path for given in arguments.images[len(others) :] for path in _photos_in(given)]
+    model = open_ensemble([arguments.model, *others], **flags.prediction_arguments(arguments))
     failures = 0
     for path, row in zip(paths, model.probabilities(paths), strict=True):
         if isinstance(row, Exception):
@@ -40,17 +46,26 @@ def execute(arguments: Namespace) -> None:
                 raise row
             failures += 1
             logger.warning("%s", printable(row))
-        elif arguments.json:
+            continue
+        ranked, saved = model.rank(row, arguments.top), {}
+        if arguments.explain:
+            picture = explain(model, path, ranked[0].label)
+            saved["explanation"] = str(save_new(picture, Path(arguments.out), Path(path).stem))
+        if arguments.json:
             print_json(
-                {
-                    "image": path,
-                    "predictions": list(map(dataclasses.asdict, model.rank(row, arguments.top))),
-                }
+                {"image": path, "predictions": list(map(dataclasses.asdict, ranked))} | saved
             )
         else:
-            ranked = ", ".join(
-                f"{p.label} {p.probability:.1%}" for p in model.rank(row, arguments.top)
-            )
-            print(printable(f"{path}: {ranked}"))
+            labels = ", ".join(f"{p.label} {p.probability:.1%}" for p in ranked)
+            print(printable(" -> ".join([f"{path}: {labels}", *saved.values()])))
     if failures:
         raise UsageError(f"{failures} of {len(paths)} files could not be read.")
+
+
+def _photos_in(given: str) -> list[str]:
+    from keras_googlenet.runtime.folders import find_photos
+
+    found = [str(path) for path in find_photos(Path(given))] if Path(given).is_dir() else [given]
+    if not found:
+        raise UsageError(f"Found no photos in {given}.")
+    return found

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from keras_googlenet.cli.output import print_json, print_table
 from keras_googlenet.errors import require_range
-from keras_googlenet.optimization.options import PAPER_MACS
+from keras_googlenet.runtime.cost import PAPER_MACS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="?",
         default="googlenet",
         metavar="NAME|MODEL",
-        help="googlenet (the default: the paper's network), a bundle, .tflite or .keras",
+        help="a network's name (default: googlenet), a bundle, .tflite or .keras",
     )
     parser.add_argument(
         "--max-macs", type=float, default=PAPER_MACS, metavar="N", help="default: 1.5e9"

@@ -42,4 +42,5 @@ def execute(arguments: Namespace) -> None:
     )
     data_dir = ["--data-dir", arguments.data_dir] if arguments.data_dir else []
     words = ["export", path, "--data", arguments.data, *data_dir, "--out", arguments.out]
+    words += ["--no-mirror"] * (not arguments.mirror)
     print(f"\nNext:\n  {command_line(*words)}")

@@ -41,7 +41,7 @@ class Comparison:
 
     @property
     def has_labels(self) -> bool:
-        return 2 * self.labelled >= self.count
+        return _mostly(self.labelled, self.count)
 
     @property
     def drop(self) -> float:
@@ -75,11 +75,15 @@ class Comparison:
         return f"{0 - 100 * self.drop:+.1f} points ({counts}); {agreement}"
 
 
+def _mostly(some: int, count: int) -> bool:
+    return 2 * some >= count
+
+
 def compare(reference: np.ndarray, probabilities: np.ndarray, truths: np.ndarray) -> Comparison:
     """Compares probabilities, (photos, classes). A truth of -1 means that a photo has no label."""
     before, after = reference.argmax(1), probabilities.argmax(1)
     drops = regret = reference.max(1) - reference[np.arange(len(after)), after]
-    if 2 * (known := truths >= 0).sum() >= len(truths):
+    if _mostly((known := truths >= 0).sum(), len(truths)):
         right = np.arange(reference.shape[1]) == truths[:, None]
         brier = ((probabilities - right) ** 2 - (reference - right) ** 2).sum(1)
         drops = brier[known] / BRIER_PER_ERROR

@@ -21,9 +21,7 @@ JPEG_RATIOS = (1, 2, 4, 8)
 def load_pixels(content: tf.Tensor, size: images.Size) -> tf.Tensor:
     """Returns float32 pixels, (height, width, 3), for one encoded file."""
     is_jpeg = _starts(content, 0, JPEG)
-    known = tf.Assert(
-        is_jpeg | _starts(content, 0, PNG), [WRONG_FORMAT]
-    )
+    known = tf.Assert(is_jpeg | _starts(content, 0, PNG), [WRONG_FORMAT])
     with tf.control_dependencies([known]):
         image, exif = tf.cond(
             tf.identity(is_jpeg),

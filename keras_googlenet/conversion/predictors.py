@@ -1,5 +1,6 @@
 """Predictors for the kinds of model that need TensorFlow."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,6 +61,28 @@ class KerasPredictor(Predictor):
             self._function(tf.constant(np.stack(batch))).numpy().astype(np.float32)
         )
 
+    def activation_map(self, pixels: np.ndarray, index: int) -> np.ndarray:
+        """Grad-CAM, which equals the class activation map where the head is one dense layer."""
+        with tf.GradientTape() as tape:
+            features, outputs = self._tapped(tf.cast(pixels[None], tf.float32))
+            scores = tf.cast(outputs[0], tf.float32)
+            if abs(tf.reduce_sum(tf.abs(scores)) - 1) < 0.02:
+                scores = tf.math.log(scores + 1e-30)
+            score = scores[index] - tf.reduce_mean(scores)
+        weights = tf.reduce_mean(tape.gradient(score, features)[0], (0, 1))
+        return np.asarray(tf.reduce_sum(features[0] * weights, -1), np.float32)
+
+    @functools.cached_property
+    def _tapped(self) -> keras.Model:
+        """The model, which also gives its last feature map before any pooling."""
+        layers = [layer for layer in self.model.layers[1:] if "Pool" not in type(layer).__name__]
+        outputs = [layer._inbound_nodes[-1].output_tensors[0] for layer in layers]
+        if not (maps := [output for output in outputs if len(output.shape) == 4]):
+            raise UsageError(
+                "--explain finds no feature map in this model. Pass its exported bundle."
+            )
+        return keras.Model(self.model.inputs[0], [maps[-1], self.model.outputs[0]])
+
 
 class SavedModelPredictor(Predictor):
     """A SavedModel with a signature from pixels to probabilities."""
@@ -78,9 +101,7 @@ class SavedModelPredictor(Predictor):
                 )
             self._loaded = tf.saved_model.load(str(folder))
             signatures = self._loaded.signatures
-            self._function = signatures[
-                PIXELS if PIXELS in signatures else "serving_default"
-            ]
+            self._function = signatures[PIXELS if PIXELS in signatures else "serving_default"]
             ((self._input_name, self._input),) = self._function.structured_input_signature[
                 1
             ].items()

@@ -7,8 +7,6 @@ from keras_googlenet.runtime import images
 from keras_googlenet.runtime.photos import Blob, Photo, Spool
 
 LARGE_PIXELS = 500_000
-# Small crops of a reduced photo still need detail.
-TRAINING_HEADROOM = 1.25
 
 
 class PhotoCache:
@@ -18,10 +16,8 @@ class PhotoCache:
         self._spool = Spool()
         self._copies: dict[object, tuple[Blob, tuple[int, int]]] = {}
 
-    def for_training(self, photo: Photo, size: images.Size) -> Image.Image:
-        """Returns the whole photo, reduced if it is large."""
-        # One copy serves every size up to the usual one.
-        side = round(images.resized_side((max(size), 224)) * TRAINING_HEADROOM)
+    def for_training(self, photo: Photo, side: int) -> Image.Image:
+        """Returns the whole photo, reduced to a short side of `side` if it is large."""
         if copy := self._copies.get((photo.digest, side)):
             return Image.frombytes("RGB", copy[1], copy[0].read())
         image, large = _decode(photo, side)

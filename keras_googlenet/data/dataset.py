@@ -73,11 +73,17 @@ class Dataset:
         return self.centre_crops(photos, self.size) if photos else None
 
     @property
+    def class_counts(self) -> list[int]:
+        """The training photos of each class."""
+        counts = collections.Counter(photo.label for photo in self.splits["train"])
+        return [counts[label] for label in self.labels]
+
+    @property
     def class_weights(self) -> dict[int, float]:
         """Weights for `fit` that lift rare classes, by the root of their rarity. They average 1."""
-        counts = collections.Counter(self._indices[photo.label] for photo in self.labelled("train"))
-        scale = counts.total() / sum(count**0.5 for count in counts.values())
-        return {index: scale / count**0.5 for index, count in counts.items()}
+        counts = self.class_counts
+        scale = sum(counts) / sum(count**0.5 for count in counts)
+        return {index: scale / count**0.5 for index, count in enumerate(counts) if count}
 
     def labelled(self, split: str) -> list[Photo]:
         return [photo for photo in self.splits[split] if photo.label is not None]
@@ -151,7 +157,7 @@ class Dataset:
         self, photos: Sequence[Photo], size: Size, augmentation: Augmentation
     ) -> Callable[..., tuple[np.ndarray, Photo]]:
         def view(index: int, seed: int) -> tuple[np.ndarray, Photo]:
-            image = self._cache.for_training(photos[index], size)
+            image = self._cache.for_training(photos[index], augmentation.detail(size))
             return augmentation.apply(image, size, np.random.default_rng(seed)), photos[index]
 
         return view

@@ -35,8 +35,10 @@ def benchmark_android(
         for name in ("product.manufacturer", "product.model", "build.version.release")
     )
     device = f"{maker} {product}, Android {release}".strip()
-    libraries = [file for name in LIBRARIES if delegate != "cpu" for file in binary.parent.glob(name)]
-    results = []
+    libraries = [
+        file for name in LIBRARIES if delegate != "cpu" for file in binary.parent.glob(name)
+    ]
+    results: list[Benchmark] = []
     with _folder_on(phone) as folder:
         phone.push(binary, f"{folder}/benchmark_model")
         phone.shell("chmod", "755", f"{folder}/benchmark_model")
@@ -54,7 +56,9 @@ def benchmark_android(
             for count in threads or ((1, 2, 4) if delegate == "cpu" else (1,)):
                 logger.info("Timing %s on %s, threads: %d", name, device, count)
                 output = f"{folder}/result-{len(results)}.pb"
-                log = _run(phone, [*words, f"--num_threads={count}", f"--result_file_path={output}"])
+                log = _run(
+                    phone, [*words, f"--num_threads={count}", f"--result_file_path={output}"]
+                )
                 results.append(
                     Benchmark(
                         name,
@@ -70,7 +74,9 @@ def benchmark_android(
 
 def _program_for(phone: Phone, binary: Path | None) -> Path:
     wanted = program.built_for(binary) if binary else program.DOWNLOADED_ABI
-    abis = phone.read_property("ro.product.cpu.abilist") or phone.read_property("ro.product.cpu.abi")
+    abis = phone.read_property("ro.product.cpu.abilist") or phone.read_property(
+        "ro.product.cpu.abi"
+    )
     if wanted and wanted not in abis.split(","):
         raise UsageError(
             f"benchmark_model is built for the ABI {wanted}, and this phone has {abis}. Pass a "

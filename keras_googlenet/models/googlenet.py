@@ -1,21 +1,16 @@
 """GoogLeNet, from Szegedy et al., "Going Deeper with Convolutions" (2014)."""
 
 import dataclasses
-import os
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import keras
 from keras import KerasTensor, layers
 
-from keras_googlenet.errors import UsageError
-from keras_googlenet.models import pretrained
+from keras_googlenet.errors import UsageError, require_choice
+from keras_googlenet.models import blocks, bvlc, pretrained
 from keras_googlenet.models.auxiliary import MAIN, AuxiliaryModel
-from keras_googlenet.models.layers import (
-    FusedBatchNormalization,
-    LocalResponseNormalization,
-    QuickDepthwiseConv2D,
-)
-from keras_googlenet.runtime.images import MIN_SIZE
+from keras_googlenet.models.blocks import Shape, classify, image_input
+from keras_googlenet.models.layers import LocalResponseNormalization, QuickDepthwiseConv2D
 
 MEAN_RGB = (123.0, 117.0, 104.0)
 PIXEL_SPREAD = 64.0
@@ -43,12 +38,11 @@ TABLE_1 = {
     "5a": Widths(256, 160, 320, 32, 128, 128),
     "5b": Widths(384, 192, 384, 48, 128, 128),
 }
-POOL_AFTER = {"3b": "pool3", "4e": "pool4"}
 HEAD_AFTER = {"4a": "aux1", "4d": "aux2"}
 
 
 @dataclasses.dataclass(frozen=True)
-class Blocks:
+class Blocks(blocks.Blocks):
     """The network's building blocks under one choice of options.
 
     Attributes:
@@ -56,29 +50,16 @@ class Blocks:
             fresh weights need inputs near 1.
     """
 
-    normalization: str | None
-    width: float
     unit: float
+    reductions: bool = True
+    pool_projections: bool = True
+    five_size: ClassVar[int] = 5
+    pool4_size: ClassVar[int] = 3
+    dropout: ClassVar[float] = 0.4
 
-    def filters(self, count: int) -> int:
-        """Scales a width from the paper to a multiple of 8, which fills vector registers."""
-        return max(8, round(count * self.width / 8) * 8)
-
-    def activate(self, layer: type, x: KerasTensor, name: str, **options: object) -> KerasTensor:
-        """Applies a convolution of any kind, then batch norm if it is on, then ReLU."""
-        if self.normalization != "batch":
-            return layer(activation="relu", name=name, **options)(x)
-        x = layer(use_bias=False, name=name, **options)(x)
-        x = FusedBatchNormalization(name=f"{name}_bn")(x)
-        return layers.ReLU(name=f"{name}_relu")(x)
-
-    def conv(
-        self, x: KerasTensor, filters: int, size: int, name: str, **options: object
-    ) -> KerasTensor:
-        options = {"padding": "same", "kernel_initializer": "he_normal"} | options
-        return self.activate(
-            layers.Conv2D, x, name, filters=self.filters(filters), kernel_size=size, **options
-        )
+    def normalize(self, x: KerasTensor) -> KerasTensor:
+        scale = self.unit / PIXEL_SPREAD
+        return layers.Rescaling(scale, [-mean * scale for mean in MEAN_RGB], name="normalize")(x)
 
     def lrn(self, x: KerasTensor, name: str) -> KerasTensor:
         if self.normalization != "lrn":
@@ -87,8 +68,7 @@ class Blocks:
         return LocalResponseNormalization(alpha=alpha, name=name)(x)
 
     def stem(self, x: KerasTensor, kind: str) -> KerasTensor:
-        scale = self.unit / PIXEL_SPREAD
-        x = layers.Rescaling(scale, [-mean * scale for mean in MEAN_RGB], name="normalize")(x)
+        x = self.normalize(x)
         # Caffe pads by 3 on each side; `same` would pad by 2 and 3.
         x = layers.ZeroPadding2D(3, name="conv1_pad")(x)
         if kind == "separable":
@@ -104,15 +84,19 @@ class Blocks:
         return max_pool(self.lrn(x, "lrn2"), 2, "pool2")
 
     def inception(self, x: KerasTensor, widths: Widths, name: str) -> KerasTensor:
-        """Runs four filter sizes side by side and stacks them (the paper's Figure 2b)."""
+        """Runs four filter sizes side by side and stacks them (the paper's Figure 2)."""
         one = self.conv(x, widths.one, 1, f"{name}_1x1")
-        three = self.conv(x, widths.three_reduce, 1, f"{name}_3x3_reduce")
+        three = self.reduce(x, widths.three_reduce, f"{name}_3x3_reduce")
         three = self.conv(three, widths.three, 3, f"{name}_3x3")
-        five = self.conv(x, widths.five_reduce, 1, f"{name}_5x5_reduce")
-        five = self.conv(five, widths.five, 5, f"{name}_5x5")
+        five = self.reduce(x, widths.five_reduce, f"{name}_5x5_reduce")
+        five = self.conv(five, widths.five, self.five_size, f"{name}_5x5")
         pool = max_pool(x, 1, f"{name}_pool")
-        pool = self.conv(pool, widths.pool_proj, 1, f"{name}_pool_proj")
+        if self.pool_projections:
+            pool = self.conv(pool, widths.pool_proj, 1, f"{name}_pool_proj")
         return layers.Concatenate(name=name)([one, three, five, pool])
+
+    def reduce(self, x: KerasTensor, filters: int, name: str) -> KerasTensor:
+        return self.conv(x, filters, 1, name) if self.reductions else x
 
     def auxiliary_head(self, x: KerasTensor, classes: int, name: str) -> KerasTensor:
         """Pools to a 4x4 grid, which at 224 is the paper's 5x5 pool with stride 3."""
@@ -127,21 +111,47 @@ class Blocks:
         return classify(layers.Dropout(0.7, name=f"{name}_dropout")(x), classes, name)
 
 
-def max_pool(x: KerasTensor, stride: int, name: str) -> KerasTensor:
-    return layers.MaxPooling2D(3, stride, padding="same", name=name)(x)
+def max_pool(x: KerasTensor, stride: int, name: str, size: int = 3) -> KerasTensor:
+    return layers.MaxPooling2D(size, stride, padding="same", name=name)(x)
 
 
-def classify(x: KerasTensor, classes: int, name: str) -> KerasTensor:
-    # A small start keeps a new head's noise out of pretrained layers.
-    start = keras.initializers.RandomNormal(stddev=0.002)
-    return layers.Dense(classes, "softmax", kernel_initializer=start, dtype="float32", name=name)(x)
+def assemble(
+    parts: Blocks,
+    image: KerasTensor,
+    stem: str,
+    classes: int | None,
+    auxiliary: bool,
+    name: str,
+    pooling: str | None = "avg",
+) -> keras.Model:
+    """Stacks the stem and the nine modules. Without `classes`, there is no classifier."""
+    x = parts.stem(image, stem)
+    heads = {}
+    for module, widths in TABLE_1.items():
+        x = parts.inception(x, widths, f"inception_{module}")
+        if auxiliary and classes and module in HEAD_AFTER:
+            heads[HEAD_AFTER[module]] = parts.auxiliary_head(x, classes, HEAD_AFTER[module])
+        if module == "3b":
+            x = max_pool(x, 2, "pool3")
+        if module == "4e":
+            x = max_pool(x, 2, "pool4", parts.pool4_size)
+    if pooling == "avg":
+        x = layers.GlobalAveragePooling2D(name="pool5")(x)
+    elif pooling == "max":
+        x = layers.GlobalMaxPooling2D(name="pool5")(x)
+    if classes is not None:
+        x = classify(layers.Dropout(parts.dropout, name="dropout")(x), classes, MAIN)
+    (source,) = keras.tree.flatten(keras.utils.get_source_inputs(image))
+    if heads:
+        return AuxiliaryModel(source, {MAIN: x} | heads, name=name)
+    return keras.Model(source, x, name=name)
 
 
 def GoogLeNet(  # noqa: N802
     include_top: bool = True,
-    weights: str | os.PathLike[str] | None = "imagenet",
+    weights: pretrained.Source | None = "imagenet",
     input_tensor: KerasTensor | None = None,
-    input_shape: tuple[int | None, int | None, int] | None = None,
+    input_shape: Shape | None = None,
     pooling: Literal["avg", "max"] | None = None,
     classes: int = 1000,
     *,
@@ -149,6 +159,8 @@ def GoogLeNet(  # noqa: N802
     stem: Literal["separable", "plain"] | None = None,
     normalization: Literal["lrn", "batch"] | None = "lrn",
     width: float = 1.0,
+    reductions: bool = True,
+    pool_projections: bool = True,
     name: str = "googlenet",
 ) -> keras.Model:
     """Builds GoogLeNet (arXiv:1409.4842). It takes raw RGB pixels, 0-255.
@@ -167,6 +179,8 @@ def GoogLeNet(  # noqa: N802
             ImageNet weights have a `"plain"` one.
         normalization: `"lrn"` as in the paper, `"batch"`, which trains best from scratch, or None.
         width: Multiplies every layer's filters.
+        reductions: The 1x1 convolutions before each module's 3x3 and 5x5.
+        pool_projections: The 1x1 after each module's pool. Without both, the module is naive.
         name: The model's name.
 
     Returns:
@@ -179,27 +193,16 @@ def GoogLeNet(  # noqa: N802
         >>> GoogLeNet(weights=None).count_params()
         6991856
     """
-    caffe = weights is not None and pretrained.is_caffe(weights)
+    caffe = weights is not None and bvlc.is_caffe(weights)
     stem = stem or ("plain" if caffe else "separable")
-    shape = tuple(input_shape or (224, 224, 3)) if input_tensor is None else input_tensor.shape[1:]
-    _require("stem", stem, ("separable", "plain"))
-    _require("normalization", normalization, ("lrn", "batch", None))
-    _require("pooling", pooling, ("avg", "max", None))
-    if (
-        len(shape) != 3
-        or shape[2] != 3
-        or any(side is not None and side < MIN_SIZE for side in shape[:2])
-    ):
-        raise UsageError(
-            f"`input_shape` must be (height, width, 3), with sides of {MIN_SIZE} or more. "
-            f"Received: {shape}"
-        )
-    if not width > 0 or classes < 2:
-        raise UsageError(
-            f"`width` must be above 0 and `classes` 2 or more. Received: {width} and {classes}"
-        )
-    if auxiliary and (not include_top or None in shape):
+    require_choice("stem", stem, ("separable", "plain"))
+    require_choice("normalization", normalization, ("lrn", "batch", None))
+    require_choice("pooling", pooling, ("avg", "max", None))
+    image = image_input(input_shape if input_tensor is None else input_tensor.shape[1:])
+    if auxiliary and (not include_top or None in image.shape[1:]):
         raise UsageError("`auxiliary=True` needs `include_top=True` and a fixed `input_shape`.")
+    if caffe and not (reductions and pool_projections):
+        pretrained.unpublished()
     if caffe and (stem, normalization, width) != ("plain", "lrn", 1.0):
         raise UsageError(
             "The ImageNet weights need stem='plain', normalization='lrn' and width=1. Received: "
@@ -208,33 +211,15 @@ def GoogLeNet(  # noqa: N802
 
     # The plain stem with LRN is Caffe's network, whichever weights are loaded into it later.
     unit = PIXEL_SPREAD if (stem, normalization) == ("plain", "lrn") else 1.0
-    blocks = Blocks(normalization, width, unit)
-    image = keras.Input(shape, name="image") if input_tensor is None else input_tensor
-    x = blocks.stem(image, stem)
-    heads = {}
-    for module, widths in TABLE_1.items():
-        x = blocks.inception(x, widths, f"inception_{module}")
-        if auxiliary and module in HEAD_AFTER:
-            heads[HEAD_AFTER[module]] = blocks.auxiliary_head(x, classes, HEAD_AFTER[module])
-        if module in POOL_AFTER:
-            x = max_pool(x, 2, POOL_AFTER[module])
-    if include_top or pooling == "avg":
-        x = layers.GlobalAveragePooling2D(name="pool5")(x)
-    elif pooling == "max":
-        x = layers.GlobalMaxPooling2D(name="pool5")(x)
-    if include_top:
-        x = classify(layers.Dropout(0.4, name="dropout")(x), classes, MAIN)
-
-    (source,) = keras.tree.flatten(keras.utils.get_source_inputs(image))
-    if heads:
-        model = AuxiliaryModel(source, {MAIN: x} | heads, name=name)
-    else:
-        model = keras.Model(source, x, name=name)
+    model = assemble(
+        Blocks(normalization, width, unit, reductions, pool_projections),
+        image if input_tensor is None else input_tensor,
+        stem,
+        classes if include_top else None,
+        auxiliary,
+        name,
+        "avg" if include_top else pooling,
+    )
     if weights is not None:
-        pretrained.load_weights(model, weights)
+        pretrained.load_weights(model, weights, bvlc.download, bvlc.read)
     return model
-
-
-def _require(argument: str, value: object, valid: tuple[object, ...]) -> None:
-    if value not in valid:
-        raise UsageError(f"`{argument}` must be one of {valid}. Received: {value!r}")

@@ -1,11 +1,12 @@
-"""Finds BVLC's ImageNet weights and ports them by layer name."""
+"""Downloads weights, and loads them into a network by layer name."""
 
 import contextlib
 import hashlib
 import os
-import re
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NoReturn
 
 import keras
 import numpy as np
@@ -13,54 +14,47 @@ import numpy as np
 from keras_googlenet.errors import UsageError
 from keras_googlenet.models.auxiliary import MAIN
 from keras_googlenet.models.storage import attach_labels, load_model, model_labels
-from keras_googlenet.runtime.labels import imagenet_labels
+from keras_googlenet.runtime.labels import Labels, imagenet_labels
 
-REPOSITORY = "onnxmodelzoo/googlenet-12"
-FILE_NAME = "googlenet-12.onnx"
-SECOND_SOURCE = (
-    "https://github.com/onnx/models/raw/4f43949841cb55a0b98dc8fcd045431ccafd9f96/validated/"
-    "vision/classification/inception_and_googlenet/googlenet/model/googlenet-12.onnx"
-)
-SHA256 = "c99c507058eaf41de8723408fdda7db8325cb57f0a89f2ee07a716d6e963e14e"
-STEM_NAMES = {"conv1": "conv1/7x7_s2", "conv2_reduce": "conv2/3x3_reduce", "conv2": "conv2/3x3"}
+Source = str | os.PathLike[str]
+Layers = dict[str, list[np.ndarray]]
+
+BACKBONE = ("conv", "inception")
+HEAD = ("fc6", "fc7", MAIN)
 
 
-def is_caffe(weights: str | os.PathLike[str]) -> bool:
-    """Tells whether `weights` names BVLC's weights and not a Keras file."""
-    return weights == "imagenet" or Path(weights).suffix.lower() == ".onnx"
-
-
-def download() -> Path:
-    """Returns the ONNX Model Zoo's file from the local cache, downloading it if need be.
-
-    Raises:
-        UsageError: If neither source gives a file with the published hash.
-    """
-    import huggingface_hub
-
-    sources = {
-        "Hugging Face": lambda: huggingface_hub.hf_hub_download(REPOSITORY, FILE_NAME),
-        "GitHub": lambda: keras.utils.get_file(FILE_NAME, SECOND_SOURCE, file_hash=SHA256),
-    }
-    failures = []
-    for source, fetch in sources.items():
-        try:
-            with contextlib.redirect_stdout(sys.stderr):  # Keras prints its progress bar.
-                path = Path(fetch())
-        except Exception as error:  # keras.utils.get_file raises a bare Exception.
-            failures.append(f"{source}: {str(error).strip().partition(chr(10))[0][:100]}")
-            continue
-        if hashlib.sha256(path.read_bytes()).hexdigest() == SHA256:
-            return path
-        failures.append(f"{source}: {path} has the wrong hash")
+def unpublished() -> NoReturn:
     raise UsageError(
-        f"Could not download the ImageNet weights ({'; '.join(failures)}). Get {FILE_NAME} from "
-        f"huggingface.co/{REPOSITORY} and pass --weights FILE, or train from scratch with "
-        "--weights none."
+        "This network has no ImageNet weights. Train it from scratch with --weights none, or pass "
+        "--weights FILE."
     )
 
 
-def locate(weights: str | os.PathLike[str]) -> Path:
+def fetch(sources: Mapping[str, Callable[[], str]], sha256: str | None, page: str) -> Path:
+    """Returns the file from the first source, or its cache, that has it with the right hash."""
+    failures = []
+    for source, download in sources.items():
+        try:
+            with contextlib.redirect_stdout(sys.stderr):  # Keras prints its progress bar.
+                path = Path(download())
+        except Exception as error:  # keras.utils.get_file raises a bare Exception.
+            failures.append(f"{source}: {str(error).strip().partition(chr(10))[0][:100]}")
+            continue
+        if sha256 is None or digest(path) == sha256:
+            return path
+        failures.append(f"{source}: {path} has the wrong hash")
+    raise UsageError(
+        f"Could not download the ImageNet weights ({'; '.join(failures)}). Get them from {page} "
+        "and pass --weights FILE, or train from scratch with --weights none."
+    )
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def locate(weights: Source, download: Callable[[], Path]) -> Path:
     """Returns the file that a `weights` argument means."""
     path = download() if weights == "imagenet" else Path(weights)
     if not path.is_file():
@@ -68,71 +62,74 @@ def locate(weights: str | os.PathLike[str]) -> Path:
     return path
 
 
+def is_backbone(layer: keras.Layer) -> bool:
+    return bool(layer.weights) and layer.name.startswith(BACKBONE)
+
+
 def is_pretrained(layer: keras.Layer) -> bool:
     return bool(vars(layer).get("_pretrained"))
 
 
-def load_weights(model: keras.Model, weights: str | os.PathLike[str]) -> None:
-    """Loads `"imagenet"`, BVLC's `.onnx` file or a Keras file into a GoogLeNet."""
-    path = locate(weights)
-    if is_caffe(path):
-        _port(model, path)
-    elif path.suffix == ".keras":
-        _copy(model, load_model(path), path)
-    else:
-        try:
+def load_weights(
+    model: keras.Model,
+    weights: Source,
+    download: Callable[[], Path] = unpublished,
+    read: Callable[[keras.Model, Path], Layers] | None = None,
+    warm_start: Callable[[keras.Model, Layers], Layers | None] | None = None,
+) -> None:
+    """Loads all of the convolutions, and as much of the head as fits.
+
+    Args:
+        model: The network.
+        weights: `"imagenet"`, a `.keras` or `.weights.h5` file, or a file that `read` takes.
+        download: Returns the file that `"imagenet"` means.
+        read: Reads another framework's file.
+        warm_start: Picks the layers to take from a shallower network, if the file holds one.
+    """
+    path, labels = locate(weights, download), None
+    try:
+        if path.suffix == ".keras":
+            source = load_model(path)
+            stored = {layer.name: layer.get_weights() for layer in source.layers if layer.weights}
+            labels = model_labels(source)
+        elif read and path.suffix != ".h5":
+            stored = read(model, path)
+            labels = imagenet_labels() if len(stored[MAIN][1]) == 1000 else None
+        else:
             model.load_weights(path)
-        except (ValueError, OSError, KeyError) as error:
-            raise _mismatch(path) from error
-    for layer in model.layers:
-        vars(layer)["_pretrained"] = _is_backbone(layer)
+            stored = {layer.name: layer.get_weights() for layer in model.layers if layer.weights}
+    except UsageError:
+        raise
+    except (ValueError, OSError, KeyError) as error:
+        raise _mismatch(path) from error
+    some = warm_start(model, stored) if warm_start else None
+    loaded = _assign(model, some or stored, labels)
+    expected = set(some or [*stored, *(layer.name for layer in model.layers if layer.weights)])
+    if any(name.startswith(BACKBONE) for name in expected - loaded):
+        raise _mismatch(path)
+    for layer in model.layers:  # After a warm start every layer must learn, so none is marked.
+        vars(layer)["_pretrained"] = not some and layer.name in loaded - {MAIN}
 
 
-def _is_backbone(layer: keras.Layer) -> bool:
-    return bool(layer.weights) and layer.name.startswith(("conv", "inception"))
+def _assign(model: keras.Model, stored: Layers, labels: Labels | None) -> set[str]:
+    """Copies each layer that has the same shapes. A head stops at its first that has not."""
+    loaded: set[str] = set()
+    head_fits = True
+    for layer in (layer for layer in model.layers if layer.weights):
+        arrays = stored.get(layer.name, [])
+        fits = [array.shape for array in arrays] == [tuple(w.shape) for w in layer.weights]
+        if layer.name in HEAD:
+            fits = head_fits = head_fits and fits
+        if fits:
+            layer.set_weights(arrays)
+            loaded.add(layer.name)
+    if MAIN in loaded:
+        attach_labels(model, labels)
+    return loaded
 
 
 def _mismatch(path: Path) -> UsageError:
     return UsageError(
-        f"{path} does not hold weights for this network. It must be BVLC's .onnx file, a "
-        "trained.keras with the same stem, normalization and width, or a .weights.h5 of exactly "
-        "this model."
+        f"{path} does not hold weights for this network. It must be the network's published file, "
+        "a trained.keras with the same --model and --width, or a .weights.h5 of exactly this model."
     )
-
-
-def _copy(model: keras.Model, source: keras.Model, path: Path) -> None:
-    """Copies layers by name. A head is left as it is if the source has none of its shape."""
-    stored = {layer.name: layer.get_weights() for layer in source.layers}
-    for layer in model.layers:
-        if [w.shape for w in stored.get(layer.name, ())] == [tuple(w.shape) for w in layer.weights]:
-            layer.set_weights(stored.get(layer.name, ()))
-            if layer.name == MAIN:
-                attach_labels(model, model_labels(source))
-        elif _is_backbone(layer):
-            raise _mismatch(path)
-
-
-def _port(model: keras.Model, path: Path) -> None:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    # Only the tensors are read: the zoo's graph rounds its pooling differently from Caffe.
-    try:
-        stored = onnx.load(path, format="protobuf", load_external_data=False).graph.initializer
-        tensors = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in stored}
-        for layer in model.layers:
-            if layer.name == MAIN and layer.units == 1000:
-                kernel = tensors["loss3/classifier_w_0"].reshape(1000, 1024).T
-                layer.set_weights([kernel, tensors["loss3/classifier_b_0"].ravel()])
-                attach_labels(model, imagenet_labels())
-            elif _is_backbone(layer):
-                name = STEM_NAMES.get(layer.name) or re.sub(r"(_\d[a-e])_", r"\1/", layer.name)
-                kernel = np.transpose(tensors[f"{name}_w_0"], (2, 3, 1, 0))
-                if layer.name == "conv1":
-                    kernel = kernel[:, :, ::-1]  # Caffe reads BGR.
-                layer.set_weights([kernel, tensors[f"{name}_b_0"]])
-    except (DecodeError, KeyError, ValueError) as error:
-        raise UsageError(
-            f"{path} is not BVLC's GoogLeNet in ONNX form, or is damaged ({error}). "
-            f"Download {FILE_NAME} from huggingface.co/{REPOSITORY}."
-        ) from error

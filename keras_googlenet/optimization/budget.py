@@ -12,6 +12,7 @@ from keras_googlenet.optimization.graph import Graph, build
 from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.optimization.planning import Planner
 from keras_googlenet.runtime.classifier import Classifier
+from keras_googlenet.runtime.cost import round_up
 from keras_googlenet.runtime.images import MIN_SIZE, Size
 from keras_googlenet.runtime.labels import UNNAMED
 from keras_googlenet.runtime.latency import describe_machine, inference, time_interleaved
@@ -66,7 +67,7 @@ def require_reachable(graph: Graph, options: ExportOptions) -> None:
     if plan.macs > options.mac_budget:
         raise UsageError(
             f"No version of this model fits {options.mac_budget:,.0f} MACs. The nearest budget "
-            f"that works is --max-macs {_round_up(plan.macs):.2g}.{hint}"
+            f"that works is --max-macs {round_up(plan.macs):.2g}.{hint}"
         )
     if options.max_latency_ms is not None:
         least = graph_latency(planner.apply(plan), options.quantization)
@@ -74,7 +75,7 @@ def require_reachable(graph: Graph, options: ExportOptions) -> None:
             raise UsageError(
                 f"No version of this model runs in {options.max_latency_ms:g} ms on this machine "
                 f"({describe_machine()}). The nearest budget that works is --max-latency-ms "
-                f"{_round_up(1.15 * least):.2g}.{hint}"
+                f"{round_up(1.15 * least):.2g}.{hint}"
             )
 
 
@@ -96,9 +97,3 @@ def macs_within(
 
 def _noise(size: Size) -> np.ndarray:
     return np.random.default_rng(0).integers(256, size=(1, *size, 3), dtype=np.uint8)
-
-
-def _round_up(value: float) -> float:
-    """Rounds up to two significant digits."""
-    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
-    return math.ceil(value / unit) * unit

@@ -35,6 +35,8 @@ DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 200, 20
 # Distillation cannot recover an expected drop above this.
 HOPELESS_DROP = 0.03
 TOOLKIT_BATCHES = 32
+# With more classes, answers are close calls, and small errors in the stem change them.
+MANY_CLASSES = 100
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,14 +91,13 @@ class Workshop:
                 f"{data.inspection.origin} has no train split, and test photos must not calibrate "
                 "a model. Add a train folder."
             )
-        true_classes(
-            data.splits["test"], trained.labels
-        )  # A stray class is refused now, not at the end.
+        # A stray class is refused now, not at the end.
+        true_classes(data.splits["test"], trained.labels)
         # With one photo a class there is nothing to hold out.
         self.validation = data.splits["validation"] or data.splits["train"]
         self.truths = true_classes(self.validation, trained.labels)
         self.reference = self.score(trained)
-        self.teacher = Teacher(graph, trained.labels, data, options.seed)
+        self.teacher = Teacher(graph, trained.labels, data, options)
         self._trained = graph
         self.photos = functools.cache(self._photos)
         self.planner = functools.cache(self._planner)
@@ -108,8 +109,9 @@ class Workshop:
         if not lrn.has_lrn(self._trained):
             return self._trained
         logger.info("Removing LRN")
+        steps = lrn.LONG_STEPS if self.reference.shape[1] > MANY_CLASSES else lrn.STEPS
         return lrn.remove_lrn(
-            self._trained, self.photos(self._trained.size), seed=self.options.seed
+            self._trained, self.photos(self._trained.size), steps, self.options.seed
         )
 
     def score(self, model: Predictor) -> np.ndarray:
@@ -149,15 +151,16 @@ class Workshop:
         if before.expected_drop > HOPELESS_DROP and not last_resort:
             logger.info("  Too much is lost: %s", before.describe())
             return None
-        # Training costs minutes, and only adds noise to a model that has lost nothing.
-        if not before.is_as_good(self.options.noise_drop) and (count := self._distill_steps()):
-            distilled = self.teacher.distill(
-                equalize(graph, self.photos(size)[:CALIBRATION_PHOTOS]), count
-            )
-            if (
-                compare(self.reference, self.score_graph(distilled), self.truths).expected_drop
-                < before.expected_drop
-            ):
+        # Training costs minutes, and only adds noise to a model that has lost nothing. Without
+        # labels it overfits the few photos, so a larger candidate is the better way out.
+        slack, labelled = self.options.noise_drop, self.teacher.uses_labels
+        lossy = before.expected_drop > slack and not before.is_as_good(slack)
+        if lossy and (labelled or last_resort) and (count := self._distill_steps()):
+            equalized = equalize(graph, self.photos(size)[:CALIBRATION_PHOTOS])
+            distilled = self.teacher.distill(equalized, count)
+            after = compare(self.reference, self.score_graph(distilled), self.truths)
+            closer = labelled or after.divergence < before.divergence
+            if closer and after.expected_drop < before.expected_drop:
                 graph = distilled
                 steps.append(f"distilled for {count} steps")
         return self.package(graph, tuple(steps))

@@ -67,6 +67,7 @@ def has_only_fast_layers(graph: Graph) -> bool:
         layers.ZeroPadding2D,
         layers.Concatenate,
         layers.Rescaling,
+        layers.Flatten,
         layers.DepthwiseConv2D,
     )
     return all(

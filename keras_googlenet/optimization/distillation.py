@@ -11,6 +11,7 @@ from keras_googlenet.data.augmentation import Augmentation
 from keras_googlenet.data.dataset import Dataset
 from keras_googlenet.models.cost import count_cost
 from keras_googlenet.optimization.graph import Graph, build
+from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.runtime.images import Size
 from keras_googlenet.runtime.labels import Labels, match_classes
 from keras_googlenet.training.compiling import cosine_schedule
@@ -33,29 +34,24 @@ WHOLE_AREA = (0.4, 0.85)
 class Teacher:
     """Gives random views of the training photos with target probabilities, computed only once."""
 
-    def __init__(self, graph: Graph, labels: Labels, data: Dataset, seed: int) -> None:
-        self.graph, self.data, self.seed = graph, data, seed
+    def __init__(self, graph: Graph, labels: Labels, data: Dataset, options: ExportOptions) -> None:
+        self.graph, self.data, self.seed = graph, data, options.seed
+        self._mirror = options.mirror and data.augmentation.flip
         self._targets: dict[tuple[Size, int], np.ndarray] = {}
         outputs = match_classes(data.labels, labels)
         self._outputs = np.array([outputs[label] for label in data.labels], int)
         # Labels for a few classes, or a few photos of each, would pull the model off the others.
-        plenty = len(data.labels) == len(labels) and len(
-            data.labelled("train")
-        ) >= MIN_CLASS_PHOTOS * len(labels)
-        self._label_share = LABEL_SHARE if plenty else 0.0
+        plenty = len(data.labelled("train")) >= MIN_CLASS_PHOTOS * len(labels)
+        self.uses_labels = plenty and len(data.labels) == len(labels)
+        self._label_share = LABEL_SHARE * self.uses_labels
 
     def lessons(self, size: Size, scale: float = 1.0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields endless batches for a student of input `size`, cropped to `scale` of it."""
         own, theirs = _scaled(self.graph.size, scale), _scaled(size, scale)
-        if (
-            self._label_share
-            and scale == 1
-            and self.graph.takes_any_size
-            and min(own) >= LARGE_SIDE
-        ):
+        if self.uses_labels and scale == 1 and self.graph.takes_any_size and min(own) >= LARGE_SIDE:
             own = max(theirs, _scaled(own, CROP))  # Half the cost; the labels cover what it misses.
         augmentation = Augmentation(
-            area=(WHOLE_AREA[0] * scale**2, WHOLE_AREA[1] * scale), flip=self.data.augmentation.flip
+            area=(WHOLE_AREA[0] * scale**2, WHOLE_AREA[1] * scale), flip=self._mirror
         )
         model = build(self.graph.resized(own), dtype=compute_policy())
 
@@ -71,10 +67,8 @@ class Teacher:
                 if own != theirs:
                     own_views = own_views or views(own, step)
                 logits = model.predict_on_batch(next(own_views)[0] if own_views else pixels)
-                targets, rows = (
-                    np.array(tf.nn.softmax(logits.astype(np.float32))),
-                    np.flatnonzero(classes >= 0),
-                )
+                targets = np.array(tf.nn.softmax(logits.astype(np.float32)))
+                rows = np.flatnonzero(classes >= 0)
                 targets[rows] *= 1 - self._label_share
                 targets[rows, self._outputs[classes[rows]]] += self._label_share
                 self._targets[own, step] = targets
@@ -86,9 +80,8 @@ class Teacher:
             (pixels.astype(np.uint8), targets)
             for pixels, targets in itertools.islice(self.lessons(size), batches)
         ]
-        return np.concatenate([pixels for pixels, _ in lessons]), np.concatenate(
-            [targets for _, targets in lessons]
-        )
+        pixels, targets = map(np.concatenate, zip(*lessons, strict=True))
+        return pixels, targets
 
     def distill(self, student: Graph, steps: int, rate: float = RATE) -> Graph:
         scale = CROP if student.takes_any_size and min(student.size) >= LARGE_SIDE else 1.0
@@ -99,7 +92,7 @@ class Teacher:
             if layer.macs and spent < FROZEN_MACS * cost.macs:
                 model.get_layer(layer.name).trainable = False
         optimizer = ConvMuon(
-            cosine_schedule(rate if self._label_share else rate / 3, steps), ADAM_SHARE
+            cosine_schedule(rate if self.uses_labels else rate / 3, steps), ADAM_SHARE
         )
         model.compile(
             optimizer, keras.losses.CategoricalCrossentropy(from_logits=True), jit_compile=False

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from keras import layers
 
-from keras_googlenet.optimization.channels import readers
+from keras_googlenet.optimization.channels import is_tanh, readers
 from keras_googlenet.optimization.graph import Graph, build
 
 BATCH = 8
@@ -56,9 +57,18 @@ def equalize(graph: Graph, photos: np.ndarray, percentile: float = 100) -> Graph
         limit = np.percentile((peak * scale).max(1), percentile)
         scales[name] = scale * TOP / max(limit, 0.1 * (peak * scale).max())
     graph = rescale_channels(graph, scales)
-    if percentile == 100:
-        return graph
+    clipped = [n.name for n in graph.nodes if n.is_affine and _feeds_only_tanh(graph, n.name)]
+    clipped += names if percentile < 100 else []
     # ReLU6 is fused into the convolution, so this clip costs nothing.
     return graph.update(
-        *(graph[n].configure(activation="relu6") for n in names if graph[n].activation == "relu")
+        *(graph[n].configure(activation="relu6") for n in clipped if graph[n].activation == "relu")
+    )
+
+
+def _feeds_only_tanh(graph: Graph, name: str) -> bool:
+    """A tanh is flat past 6, so any levels that are spent there are wasted."""
+    consumers = graph.consumers(name)
+    return bool(consumers) and all(
+        is_tanh(node) or (node.kind is layers.MaxPooling2D and _feeds_only_tanh(graph, node.name))
+        for node in consumers
     )

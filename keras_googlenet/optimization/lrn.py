@@ -19,7 +19,7 @@ from keras_googlenet.training.progress import Progress
 
 PATCH = 64
 BATCH = 8
-STEPS = 500
+STEPS, LONG_STEPS = 500, 3000
 RATE = 6e-3
 
 

@@ -3,9 +3,9 @@
 import dataclasses
 
 from keras_googlenet.errors import UsageError, require_range
+from keras_googlenet.runtime.cost import PAPER_MACS
 from keras_googlenet.runtime.images import MAX_SIZE, MIN_SIZE
 
-PAPER_MACS = 1.5e9
 DEFAULT_DROP = 1.0
 QUANTIZATIONS = ("int8", "float16", "dynamic", "float32")
 
@@ -26,6 +26,8 @@ class ExportOptions:
         clusters: The number of values that each layer's weights may take, for the same purpose.
         distill_steps: The training steps that each compressed candidate gets. The default
             depends on the budget and the data.
+        mirror: Whether distillation may mirror photos.
+        thumbnails: Puts small copies of the worst mistakes in the report, in place of links.
         seed: Makes the result repeatable.
     """
 
@@ -38,6 +40,8 @@ class ExportOptions:
     sparsity: float | None = None
     clusters: int | None = None
     distill_steps: int | None = None
+    mirror: bool = True
+    thumbnails: bool = False
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -11,16 +11,18 @@ from keras_googlenet.conversion.comparison import Comparison, compare
 from keras_googlenet.conversion.predictors import KerasPredictor
 from keras_googlenet.data.dataset import Dataset
 from keras_googlenet.errors import CheckError, UsageError
+from keras_googlenet.models.auxiliary import main_output
 from keras_googlenet.models.storage import attach_labels, model_labels
 from keras_googlenet.optimization import budget, folding, toolkit
 from keras_googlenet.optimization.candidates import Candidate, Workshop
 from keras_googlenet.optimization.graph import Graph, build, read
-from keras_googlenet.optimization.options import PAPER_MACS, ExportOptions
+from keras_googlenet.optimization.options import ExportOptions
+from keras_googlenet.runtime.cost import PAPER_MACS
 from keras_googlenet.runtime.labels import Labels, LabelSource, resolve_labels
 from keras_googlenet.runtime.progress import logger
 
 # Shares of the network's MACs to try when the budget leaves room, smallest first.
-LADDER = (0.36, 0.5, 0.7, 1.0)
+LADDER = (0.36, 0.5, 0.7, 0.85, 1.0)
 # With fewer validation photos than this, nothing could show what a smaller model loses.
 MIN_VALIDATION = 100
 # A tight budget is first met half by the input size and half by thinner layers. If that loses
@@ -31,8 +33,6 @@ SHRINK = 0.7
 VALIDATION_FOR_STEPS = (MIN_VALIDATION, 1000, 2000)
 # Below the budget, layers get thinner before the input shrinks again, which costs more accuracy.
 SHRINK_SHARE = 0.39
-# A few hundred labels cannot show the loss of a point, so the expected drop is held to it too.
-NOISE_DROP = 0.01
 LATENCY_TOLERANCE = 1.1
 
 
@@ -136,8 +136,7 @@ def compress(
 
 def class_names(model: keras.Model, data: Dataset | None, given: LabelSource | None) -> Labels:
     """Returns the given labels, or the model's, or those of the data that it was fitted on."""
-    graph = read(model)
-    classes = graph.shapes[graph.output.name][-1]
+    classes = main_output(model).shape[-1]
     carried = model_labels(model)
     if data is not None and len(data.labels) == classes and carried is None:
         carried = data.labels
@@ -178,7 +177,8 @@ def choose(
         )
     fitting = [c for c in fitting if _is_acceptable(c, options)] or fitting
     best = min(fitting, key=lambda c: (c.comparison.drop if c.comparison else 0, c.expected_drop))
-    return min((c for c in fitting if _is_as_good(c, best, truths)), key=lambda c: c.latency_ms)
+    as_good = (c for c in fitting if _is_as_good(c, best, truths, options.noise_drop))
+    return min(as_good, key=lambda c: c.latency_ms)
 
 
 def _search(workshop: Workshop, graph: Graph, options: ExportOptions) -> list[Candidate]:
@@ -193,11 +193,15 @@ def _search(workshop: Workshop, graph: Graph, options: ExportOptions) -> list[Ca
     verifiable = len(workshop.validation) >= MIN_VALIDATION
     shares = LADDER if verifiable and full > LADDER[0] * PAPER_MACS else LADDER[-1:]
     candidates = []
-    for macs in sorted({min(share * full, most) for share in shares}):
-        if candidate := workshop.make(size, macs, last_resort=macs == most):
-            candidates.append(candidate)
-            if _matches_trained(candidate, options.noise_drop):
-                break  # As good as the trained model, so no larger one can be better.
+    rungs = sorted({min(share * full, most) for share in shares})
+    while rungs:
+        candidate = workshop.make(size, rungs.pop(0), last_resort=not rungs)
+        if candidate is None:  # So far off that the next rung will not do either.
+            rungs = rungs[1:] or rungs
+            continue
+        candidates.append(candidate)
+        if _matches_trained(candidate, options.noise_drop):
+            break  # As good as the trained model, so no larger one can be better.
     return _with_one_that_fits(candidates, workshop, options)
 
 
@@ -211,7 +215,7 @@ def _descend(
         if (size := budget.size_for(graph, options, most, share)) not in shares:
             shares[size] = share
             candidates.append(_make(workshop, size, most))
-            if _matches_trained(candidates[-1], NOISE_DROP / 2):
+            if _matches_trained(candidates[-1], options.noise_drop / 2):
                 break
     candidates = _with_one_that_fits(candidates, workshop, options)
     share = shares[min(candidates, key=lambda candidate: candidate.expected_drop).graph.size]
@@ -281,10 +285,10 @@ def _is_acceptable(candidate: Candidate, options: ExportOptions) -> bool:
     )
 
 
-def _is_as_good(candidate: Candidate, best: Candidate, truths: np.ndarray) -> bool:
+def _is_as_good(candidate: Candidate, best: Candidate, truths: np.ndarray, slack: float) -> bool:
     assert best.probabilities is not None and candidate.probabilities is not None
     assert best.comparison and candidate.comparison
     comparison = compare(best.probabilities, candidate.probabilities, truths)
     # Wins and losses can cancel by luck, but straying far from the trained model is never luck.
-    faithful = candidate.comparison.regret - best.comparison.regret <= NOISE_DROP
-    return faithful and (comparison.is_as_good(NOISE_DROP / 2) or not comparison.has_labels)
+    faithful = candidate.comparison.regret - best.comparison.regret <= slack
+    return faithful and (comparison.is_as_good(slack / 2) or not comparison.has_labels)

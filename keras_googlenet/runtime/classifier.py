@@ -83,6 +83,23 @@ class Classifier(Predictor):
         # An int8 softmax has steps of 1/256, and may have lost much of its sum to rounding.
         return as_probabilities(outputs, slack=1.0 if 0 < scale < 1 / 250 else 0.02)
 
+    def activation_map(self, pixels: np.ndarray, index: int) -> np.ndarray:
+        interpreter = Interpreter(
+            model_content=self.content, experimental_preserve_all_tensors=True
+        )
+        interpreter.allocate_tensors()
+        ends = ("MEAN", "CONV_2D", "FULLY_CONNECTED")
+        *_, mean, dense = {}, *(o for o in interpreter._get_ops_details() if o["op_name"] in ends)
+        if (mean.get("op_name"), dense["op_name"]) != ("MEAN", "FULLY_CONNECTED"):
+            raise UsageError("--explain needs this network's .keras file, such as model.keras.")
+        interpreter.set_tensor(self._input["index"], self._quantize(pixels)[None])
+        interpreter.invoke()
+        features, kernel = (
+            _real(interpreter, op["inputs"][i]) for i, op in enumerate((mean, dense))
+        )
+        # Against the mean class, since a softmax ignores what all classes share.
+        return np.asarray(features[0] @ (kernel[index] - kernel.mean(0)))
+
     def _quantize(self, pixels: np.ndarray) -> np.ndarray:
         dtype, (scale, zero) = self._input["dtype"], self.input_quantization
         if scale and (scale, zero) != (1, 0):
@@ -90,6 +107,15 @@ class Classifier(Predictor):
                 np.rint(pixels / scale + zero), np.iinfo(dtype).min, np.iinfo(dtype).max
             )
         return pixels.astype(dtype, copy=False)
+
+
+def _real(interpreter: Interpreter, index: int) -> np.ndarray:
+    """Returns a tensor's values. Any scales run along its first axis."""
+    values = interpreter.get_tensor(index).astype(np.float32)
+    found = interpreter._get_tensor_details(index, 0)["quantization_parameters"]
+    return (
+        ((values.T - found["zero_points"]) * found["scales"]).T if len(found["scales"]) else values
+    )
 
 
 def open_interpreter(content: bytes, threads: int = 1, name: object = "The model") -> Interpreter:

@@ -1,6 +1,22 @@
 """What a model costs, layer by layer."""
 
 import dataclasses
+import math
+
+PAPER_MACS = 1.5e9
+
+
+def round_up(value: float) -> float:
+    """Rounds up to two significant digits."""
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return math.ceil(value / unit) * unit
+
+
+def describe_excess(name: str, macs: int) -> str:
+    return (
+        f"{name} has {macs:,} MACs, which is over the budget of {PAPER_MACS:,.0f}. "
+        f"--max-macs {round_up(macs):.2g} raises the budget to fit it."
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -123,15 +123,27 @@ def resized_side(size: Size) -> int:
 def center_crop(image: Image.Image, size: Size) -> np.ndarray:
     """Resizes the short side to size x 256/224, antialiased, and returns the centre as uint8."""
     height, width = size
-    scale = max(
-        round(height / CROP_FRACTION) / image.height, round(width / CROP_FRACTION) / image.width
-    )
-    full_height, full_width = round(image.height * scale), round(image.width * scale)
-    top, left = (full_height - height) // 2, (full_width - width) // 2
+    full = covering(image, (round(height / CROP_FRACTION), round(width / CROP_FRACTION)))
+    return np.asarray(cut(image, full, ((full[0] - height) // 2, (full[1] - width) // 2), size))
+
+
+def covering(image: Image.Image, size: Size) -> Size:
+    """Returns the height and width at which a photo just covers `size`."""
+    scale = max(size[0] / image.height, size[1] / image.width)
+    return round(image.height * scale), round(image.width * scale)
+
+
+def cut(image: Image.Image, full: Size, corner: tuple[int, int], size: Size) -> Image.Image:
+    """Returns a part of the photo resized to `full`. All three are in (height, width) order."""
     # Resizing only the part that is kept gives the same pixels, and a panorama costs no more.
-    down, across = image.height / full_height, image.width / full_width
-    box = (left * across, top * down, (left + width) * across, (top + height) * down)
-    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR, box))
+    (top, left), (height, width) = corner, size
+    down, across = image.height / full[0], image.width / full[1]
+    right, bottom = (
+        min((left + width) * across, image.width),
+        min((top + height) * down, image.height),
+    )
+    box = (left * across, top * down, right, bottom)
+    return image.resize((width, height), Image.Resampling.BILINEAR, box)
 
 
 def shrink(image: Image.Image, short_side: int) -> Image.Image:

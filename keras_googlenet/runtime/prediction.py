@@ -35,6 +35,10 @@ class Predictor(abc.ABC):
     def run(self, batch: Sequence[Any]) -> np.ndarray:
         """Returns probabilities, (photos, classes), for prepared photos."""
 
+    def activation_map(self, pixels: np.ndarray, index: int) -> np.ndarray:
+        """Returns how much each cell of the last feature map speaks for a class."""
+        raise UsageError("--explain needs one bundle, .tflite or .keras file, on one crop.")
+
     def predict(self, image: images.Source, top: int = 5) -> list[Prediction]:
         """Returns a photo's likeliest classes, best first.
 

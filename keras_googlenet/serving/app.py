@@ -56,7 +56,7 @@ class RestApp:
             raise ServerError(status, f"Malformed request: {request.method} {path}")
         if route["name"] != signatures.MODEL_NAME:
             raise ServerError(404, f"Servable not found for request: Latest({route['name']})")
-        version, action = route["version"] and int(route["version"]), route["action"]
+        version, action = int(route["version"]) if route["version"] else None, route["action"]
         if request.method == "GET":  # Probes must not wait behind photos.
             describe = self._endpoint.metadata if action else self._endpoint.status
             return _encode(await asyncio.to_thread(describe, version))

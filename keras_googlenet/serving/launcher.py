@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,7 +16,11 @@ from keras_googlenet.serving import engines, hosting
 from keras_googlenet.serving.endpoint import ServerError
 from keras_googlenet.serving.rest_client import RestClient
 
-OBSTACLES = {"binary": engines.why_no_binary, "docker": engines.why_no_docker, "builtin": str}
+OBSTACLES: dict[str, Callable[[], str | None]] = {
+    "binary": engines.why_no_binary,
+    "docker": engines.why_no_docker,
+    "builtin": lambda: None,
+}
 START_S = 600  # Docker may have to pull the image.
 
 

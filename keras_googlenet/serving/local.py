@@ -112,7 +112,9 @@ class LocalEndpoint:
         elif values.shape[1:] == (*model.size, 3):
             probabilities = model.run(list(values))
         else:
-            raise ServerError(400, f"Each image must be {(*model.size, 3)}, not {values.shape[1:]}.")
+            raise ServerError(
+                400, f"Each image must be {(*model.size, 3)}, not {values.shape[1:]}."
+            )
         best = np.argsort(-probabilities, kind="stable")[:, : signatures.TOP]
         scores = np.take_along_axis(probabilities, best, 1)
         return {"probabilities": probabilities, "labels": labels[best], "scores": scores}

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
+from keras_googlenet.models.catalog import DEFAULT, NETWORKS
 from keras_googlenet.models.layers import (
     FusedBatchNormalization,
     LocalResponseNormalization,
@@ -50,7 +51,8 @@ def compile_model(
         steps_per_epoch: `len(data.train)`.
     """
     every_layer = model._flatten_layers(include_self=False)
-    recipe = choose_recipe(recipe, pretrained=any(map(is_pretrained, every_layer)))
+    family = NETWORKS.get(model.name.replace("_", "-"), NETWORKS[DEFAULT])
+    recipe = choose_recipe(recipe, any(map(is_pretrained, every_layer)), family.recipes)
     untouched = all(layer.trainable for layer in every_layer)
     for layer in every_layer:
         if untouched and is_pretrained(layer) and layer.name.startswith(recipe.frozen):
@@ -73,8 +75,8 @@ def compile_model(
 
 
 def learning_rate(recipe: Recipe, epochs: int | None, steps_per_epoch: int | None) -> Any:
-    """Returns the recipe's schedule, or a constant if the length of the run is not known."""
-    if not (epochs and steps_per_epoch):
+    """Returns the recipe's schedule, or a constant if it depends on what is not known yet."""
+    if not (epochs and steps_per_epoch) or recipe.schedule == "plateau":
         return recipe.learning_rate * (CONSTANT_SHARE if recipe.schedule == "cosine" else 1)
     if recipe.schedule == "steps":
         return keras.optimizers.schedules.ExponentialDecay(
@@ -83,6 +85,10 @@ def learning_rate(recipe: Recipe, epochs: int | None, steps_per_epoch: int | Non
             recipe.decay,
             staircase=True,
         )
+    if recipe.schedule == "milestones":
+        rates = [recipe.learning_rate * recipe.decay**n for n in range(len(recipe.milestones) + 1)]
+        last_steps = [epoch * steps_per_epoch - 1 for epoch in recipe.milestones]
+        return keras.optimizers.schedules.PiecewiseConstantDecay(last_steps, rates)
     return cosine_schedule(recipe.learning_rate, epochs * steps_per_epoch)
 
 

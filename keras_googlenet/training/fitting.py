@@ -1,10 +1,9 @@
-"""Trains a GoogLeNet in an output folder, and resumes from what is there."""
+"""Trains a network in an output folder, and resumes from what is there."""
 
 import contextlib
 import dataclasses
-import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,12 @@ import tensorflow as tf
 from keras_googlenet.data.dataset import Dataset, load_dataset
 from keras_googlenet.data.sources import PathLike
 from keras_googlenet.errors import UsageError, require_range
-from keras_googlenet.models import pretrained
+from keras_googlenet.models import catalog, pretrained
 from keras_googlenet.models.auxiliary import AUXILIARY_WEIGHT
-from keras_googlenet.models.googlenet import GoogLeNet
+from keras_googlenet.models.cost import count_cost
 from keras_googlenet.models.storage import attach_labels, load_model, save_model
 from keras_googlenet.runtime import workspace
+from keras_googlenet.runtime.cost import PAPER_MACS, describe_excess
 from keras_googlenet.runtime.files import write_json
 from keras_googlenet.runtime.images import MAX_SIZE, MIN_SIZE
 from keras_googlenet.runtime.progress import logger
@@ -51,6 +51,7 @@ def train(
     data: Dataset | PathLike,
     out: PathLike,
     *,
+    model: str = catalog.DEFAULT,
     weights: PathLike | None = "imagenet",
     recipe: Recipe | str | None = None,
     image_size: int | None = None,
@@ -59,13 +60,14 @@ def train(
     callbacks: Sequence[keras.callbacks.Callback] = (),
     data_dir: PathLike | None = None,
 ) -> Training:
-    """Trains GoogLeNet with its auxiliary heads, and writes `out/trained.keras`.
+    """Trains a network, with its auxiliary heads if it has any, and writes `out/trained.keras`.
 
     The same call again resumes after the last whole epoch, or returns the finished run.
 
     Args:
         data: A folder, `"tfds:NAME"`, or the result of `load_dataset`.
         out: The folder for the model, and for checkpoints and logs under `training/`.
+        model: The name of the network, such as `"vgg16"`.
         weights: `"imagenet"`, a weights file, or None to train from scratch.
         recipe: A `Recipe` or the name of one. The default depends on `weights`.
         image_size: The input's side. The default is the data set's, 224 unless you chose another.
@@ -83,15 +85,17 @@ def train(
     require_range("--seed", seed, 0, 2**31 - 1)
     strategy = distribution.choose_strategy()
     writes = distribution.is_writer(strategy)
-    recipe = choose_recipe(recipe, pretrained=weights is not None)
+    family = catalog.find_network(model)
+    recipe = choose_recipe(recipe, weights is not None, family.recipes)
     data = open_data(data, out, data_dir)
     size = image_size or data.size[0]
-    weights = pretrained.locate(weights) if weights else None
-    network = network_builder(len(data.labels), weights, recipe, width)
+    start = pretrained.locate(weights, family.download) if weights else None
+    network = family.trainable(len(data.labels), start, recipe.normalization, width)
     settings = {
         "format_version": workspace.FORMAT_VERSION,
         "data": data.inspection.fingerprint,
-        "weights": hashlib.sha256(weights.read_bytes()).hexdigest() if weights else None,
+        "model": model,
+        "weights": pretrained.digest(start) if start else None,
         "image_size": size,
         "width": width,
         "seed": seed,
@@ -104,51 +108,25 @@ def train(
         distribution.require_agreement(strategy, [settings, finished.exists()])
         if finished.exists():
             logger.info("Training in %s has finished already", out)
-            model, history = load_model(finished), read_history(folder)
+            trained, history = load_model(finished), read_history(folder)
         else:
             keras.utils.set_random_seed(seed)
             with strategy.scope():
-                learner = network(recipe.view_size(size), weights)
+                learner = network(recipe.view_size(size) if family.any_size else size, start)
+            _warn_if_over_budget(model, learner, size)
             if writes:
                 folder.mkdir(exist_ok=True)
                 write_json(folder / SETTINGS_FILE, settings)
             history = _fit(learner, data, recipe, folder, seed, callbacks)
-            model = network(size, None)
-            model.set_weights(learner.get_weights())
-            attach_labels(model, data.labels)
+            trained = network(size, None)
+            trained.set_weights(learner.get_weights())
+            attach_labels(trained, data.labels)
             if writes:
-                save_model(model, finished, data.labels)
+                save_model(trained, finished, data.labels)
         if writes:
             workspace.install_trained(finished, Path(out))
             (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-    return Training(model, history, settings)
-
-
-def network_builder(
-    classes: int, start: PathLike | None, recipe: Recipe, width: float
-) -> Callable[[int, PathLike | None], keras.Model]:
-    """Returns a function from an input size and weights to the network that suits `start`."""
-    options: dict[str, Any] = {"normalization": recipe.normalization}
-    if start is not None and Path(start).suffix == ".keras":
-        names = {layer.name for layer in load_model(start).layers}
-        options["normalization"] = (
-            "lrn" if "lrn1" in names else "batch" if "conv1_bn" in names else None
-        )
-        options["stem"] = "separable" if "conv1_depthwise" in names else "plain"
-    elif start is not None:
-        options = {"stem": "plain"}
-
-    def build(size: int, weights: PathLike | None) -> keras.Model:
-        return GoogLeNet(
-            weights=weights,
-            input_shape=(size, size, 3),
-            classes=classes,
-            auxiliary=True,
-            width=width,
-            **options,
-        )
-
-    return build
+    return Training(trained, history, settings)
 
 
 def open_data(data: Dataset | PathLike, out: PathLike, data_dir: PathLike | None) -> Dataset:
@@ -166,8 +144,8 @@ def _require_same_run(folder: Path, settings: dict[str, Any]) -> None:
             f"other {name}"
             if name in ("data", "weights", "augmentation")
             else f"{name} {value}, not {settings[name]}"
-            for name, value in stored.items()
-            if name != "format_version" and value != settings.get(name, value)
+            for name, value in ({"model": catalog.DEFAULT} | stored).items()
+            if name != "format_version" and _differs(value, settings.get(name, value))
         ]
         if changes:
             raise UsageError(
@@ -178,6 +156,20 @@ def _require_same_run(folder: Path, settings: dict[str, Any]) -> None:
         raise UsageError(
             f"{folder.parent} holds a model that this run would replace. Choose a new --out."
         )
+
+
+def _warn_if_over_budget(name: str, learner: keras.Model, size: int) -> None:
+    if name != catalog.DEFAULT:
+        macs = round(count_cost(learner).macs * (size / learner.input_shape[1]) ** 2)
+        if macs > PAPER_MACS:
+            logger.warning("%s Export compresses to its budget.", describe_excess(name, macs))
+
+
+def _differs(stored: Any, given: Any) -> bool:
+    """Compares settings. One that the stored run's release did not have must be turned off."""
+    if isinstance(stored, dict):
+        return any(value != stored.get(key, value and None) for key, value in given.items())
+    return bool(stored != given)
 
 
 def _fit(
@@ -239,9 +231,13 @@ def _fit(
             views = views.rebatch(context.get_per_replica_batch_size(recipe.batch_size))
         return views.map(lambda pixels, labels: (pixels, labels, tf.gather(table, labels)))
 
-    counts = [split["train"] for split in data.inspection.summary()["classes"].values()]
+    # From the history alone, so that a resumed run cuts the rate when an unbroken one would.
+    plateau = keras.callbacks.LearningRateScheduler(
+        lambda epoch, rate: recipe.plateau_rate([row[SCORE] for row in checkpoint.history])
+    )
     callbacks = [
-        Watchdog(counts, table, 1 + AUXILIARY_WEIGHT * (len(model.outputs) - 1)),
+        Watchdog(data.class_counts, table, 1 + AUXILIARY_WEIGHT * (len(model.outputs) - 1)),
+        *[plateau] * (recipe.schedule == "plateau"),
         *extra,
         stopping,
         *(

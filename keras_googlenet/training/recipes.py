@@ -1,9 +1,11 @@
 """How to train. Change a recipe with `dataclasses.replace`."""
 
 import dataclasses
+import math
+from collections.abc import Mapping, Sequence
 
 from keras_googlenet.data.augmentation import PAPER, Augmentation
-from keras_googlenet.errors import UsageError, require_range
+from keras_googlenet.errors import UsageError, require_choice, require_range
 from keras_googlenet.runtime.images import MIN_SIZE
 
 
@@ -16,8 +18,9 @@ class Recipe:
         batch_size: The photos in one step, over all devices.
         optimizer: `muon` (see `ConvMuon`), `adam`, or `sgd` with momentum.
         learning_rate: The peak rate.
-        schedule: `cosine`, after a short warm-up, or `steps`, which multiplies the rate by
-            `decay` every `decay_epochs`.
+        schedule: `cosine`, after a short warm-up. The others multiply the rate by `decay`:
+            `steps` every `decay_epochs`, `milestones` after each of those epochs, and `plateau`
+            after `decay_epochs` without a better one.
         weight_decay: The share of each kernel that is taken off per unit of learning rate.
         polyak: The decay of the running average of the weights. The average is what is scored
             and kept. None turns it off.
@@ -39,6 +42,7 @@ class Recipe:
     schedule: str = "cosine"
     decay: float = 0.96
     decay_epochs: int = 8
+    milestones: tuple[int, ...] = ()
     weight_decay: float = 0.0
     polyak: float | None = None
     patience: int | None = None
@@ -55,14 +59,17 @@ class Recipe:
         require_range("--patience", self.patience, 1, 1e5)
         require_range("polyak", self.polyak, 0, 1)
         require_range("view_scale", self.view_scale, 0.25, 1)
-        if self.optimizer not in ("muon", "adam", "sgd") or self.schedule not in (
-            "cosine",
-            "steps",
-        ):
-            raise UsageError(
-                "`optimizer` must be muon, adam or sgd, and `schedule` cosine or steps. "
-                f"Received: {self.optimizer!r} and {self.schedule!r}"
-            )
+        require_choice("optimizer", self.optimizer, ("muon", "adam", "sgd"))
+        require_choice("schedule", self.schedule, ("cosine", "steps", "milestones", "plateau"))
+
+    def plateau_rate(self, scores: Sequence[float]) -> float:
+        """Returns the `plateau` schedule's rate after epochs with these validation scores."""
+        rate, best, waited = self.learning_rate, -math.inf, 0
+        for score in scores:
+            best, waited = max(best, score), 0 if score > best else waited + 1
+            if waited == self.decay_epochs:
+                rate, waited = rate * self.decay, 0
+        return rate
 
     def epochs_for(self, photos: int) -> int:
         return self.epochs or min(
@@ -77,6 +84,20 @@ class Recipe:
         )
 
 
+# The papers' weight decay of 5e-4 passes through the momentum, which makes it ten times as much.
+VGG = Recipe(
+    epochs=74,
+    batch_size=256,
+    optimizer="sgd",
+    learning_rate=0.01,
+    schedule="plateau",
+    decay=0.1,
+    decay_epochs=5,
+    weight_decay=5e-3,
+    patience=20,
+    balance_classes=False,
+    normalization=None,
+)
 RECIPES = {
     "fine-tune": Recipe(
         views=13_000,
@@ -101,13 +122,41 @@ RECIPES = {
         balance_classes=False,
         normalization="lrn",
     ),
+    **{
+        name: dataclasses.replace(
+            VGG, learning_rate=rate, augmentation=Augmentation(short_side=sides, pca_colour=0.1)
+        )
+        for name, sides, rate in (
+            ("vgg", (256, 256), 0.01),
+            ("vgg-384", (384, 384), 0.001),
+            ("vgg-jittered", (256, 512), 0.001),
+        )
+    },
+    "vgg-fine-tune": Recipe(
+        views=13_000,
+        epoch_range=(3, 20),
+        learning_rate=1e-3,
+        frozen=("conv1", "conv2", "conv3", "conv4", "fc6"),
+    ),
+    "constrained": dataclasses.replace(
+        VGG,
+        epochs=75,
+        batch_size=128,
+        schedule="milestones",
+        milestones=(10, 70),
+        patience=None,
+        augmentation=Augmentation(short_side=(256, 256), pca_colour=0.1),
+    ),
 }
 
 
-def choose_recipe(recipe: Recipe | str | None, pretrained: bool) -> Recipe:
+def choose_recipe(
+    recipe: Recipe | str | None, pretrained: bool, family: Mapping[str, str] | None = None
+) -> Recipe:
+    """Looks a recipe up. `family` says which of them a network means by a shared name."""
     if isinstance(recipe, Recipe):
         return recipe
     name = recipe or ("fine-tune" if pretrained else "scratch")
     if name not in RECIPES:
         raise UsageError(f"--recipe must be one of {', '.join(RECIPES)}. Received: {name!r}")
-    return RECIPES[name]
+    return RECIPES[(family or {}).get(name, name)]

@@ -14,6 +14,7 @@ from keras_googlenet.models.storage import save_model
 from keras_googlenet.optimization import candidates
 from keras_googlenet.runtime.classifier import open_interpreter
 from keras_googlenet.runtime.flatbuffer import read_contents
+from keras_googlenet.runtime.photos import Photo
 from tests.support import COLOURS, ROOT, draw, read_samples, write_classes
 
 
@@ -146,6 +147,19 @@ def test_class_names_stay_text_in_the_page(bundle):
     report = json.loads((bundle / "report.json").read_text().replace('"red"', '"<script>"'))
     page = render_page(kg.Report(**report))
     assert "&lt;script&gt;" in page and "<script>" not in page
+
+
+def test_mistakes_are_linked_and_are_copied_only_on_request(bundle, photos):
+    fields = json.loads((bundle / "report.json").read_text())
+    assert sum(count for *_, count in fields["accuracy"]["confusion"]) == 30
+    photo = Photo(str(photos / "test/red/0.jpg"), "red")
+    mistake = {"image": photo.name, "truth": 2, "predicted": 0, "probability": 0.9}
+    fields["accuracy"]["mistakes"] = [mistake]
+    linked = render_page(kg.Report(**fields), [photo])
+    assert f'src="file://{photo.name}"' in linked and "image/jpeg" not in linked
+    fields["settings"]["thumbnails"] = True
+    copied = render_page(kg.Report(**fields), [photo])
+    assert "data:image/jpeg" in copied and "file://" not in copied
 
 
 def test_the_plain_python_example_agrees_with_predict(bundle, photos):

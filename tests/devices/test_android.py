@@ -16,7 +16,9 @@ from tests.support import ROOT, command, install_program
 
 
 def floats(**fields):
-    return b"".join(struct.pack("<Bf", int(key[1:]) << 3 | 5, value) for key, value in fields.items())
+    return b"".join(
+        struct.pack("<Bf", int(key[1:]) << 3 | 5, value) for key, value in fields.items()
+    )
 
 
 LATENCY = floats(f1=9.0, f5=7.5, f6=7.0, f7=11.25, f8=40.0)

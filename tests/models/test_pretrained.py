@@ -8,7 +8,7 @@ from huggingface_hub import constants
 
 import keras_googlenet as kg
 from keras_googlenet.conversion.predictors import KerasPredictor
-from keras_googlenet.models import pretrained
+from keras_googlenet.models import bvlc
 from keras_googlenet.runtime.images import load_pixels
 
 CONTENT = b"stand-in weights"
@@ -21,9 +21,7 @@ def sources(tmp_path, monkeypatch):
 
     class Site(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
-            hub = "hub" * (
-                self.path == f"/{pretrained.REPOSITORY}/resolve/main/{pretrained.FILE_NAME}"
-            )
+            hub = "hub" * (self.path == f"/{bvlc.REPOSITORY}/resolve/main/{bvlc.FILE_NAME}")
             body = served.get(hub or self.path[1:], b"")
             self.send_response(200 if body else 404)
             self.send_header("Content-Length", str(len(body)))
@@ -46,8 +44,8 @@ def sources(tmp_path, monkeypatch):
         )
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr("keras.src.backend.config._KERAS_DIR", str(tmp_path))
-        monkeypatch.setattr(pretrained, "SECOND_SOURCE", f"{address}/second")
-        monkeypatch.setattr(pretrained, "SHA256", hashlib.sha256(CONTENT).hexdigest())
+        monkeypatch.setattr(bvlc, "SECOND_SOURCE", f"{address}/second")
+        monkeypatch.setattr(bvlc, "SHA256", hashlib.sha256(CONTENT).hexdigest())
         yield served
         server.shutdown()
 
@@ -57,7 +55,7 @@ def sources(tmp_path, monkeypatch):
 )
 def test_download_takes_the_first_source_with_the_right_hash(sources, served, capsys):
     sources.update(served)
-    assert pretrained.download().read_bytes() == CONTENT
+    assert bvlc.download().read_bytes() == CONTENT
     assert capsys.readouterr().out == ""
 
 

@@ -97,7 +97,9 @@ def test_distillation_brings_a_damaged_student_back(plain, data):
     layer = graph["inception_3a_3x3"]
     damaged = graph.update(layer.with_weights(0.3 * layer.kernel, layer.bias))
     photos = data.calibration_photos(32, (64, 64))
-    distilled = Teacher(graph, data.labels, data, 0).distill(damaged, 30, rate=0.01)
+    distilled = Teacher(graph, data.labels, data, kg.ExportOptions()).distill(
+        damaged, 30, rate=0.01
+    )
     before, after = (
         np.abs(build(folding.to_probabilities(g))(photos) - plain(photos)).mean()
         for g in (damaged, distilled)

@@ -32,7 +32,9 @@ def port(name):
 
 
 def allocate(kind, shape, size):
-    tensor = call("AllocateTensor", kind, (c_int64 * len(shape))(*shape), len(shape), c_size_t(size))
+    tensor = call(
+        "AllocateTensor", kind, (c_int64 * len(shape))(*shape), len(shape), c_size_t(size)
+    )
     return tensor, call("TensorData", tensor).value
 
 

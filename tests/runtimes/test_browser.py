@@ -25,7 +25,8 @@ RUN_SAMPLE = """async (pixels) => {
 
 @pytest.fixture(scope="module")
 def library():
-    assert (folder := install_litert_js())
+    folder = install_litert_js()
+    assert folder
     return folder
 
 
@@ -45,7 +46,9 @@ def test_the_page_sends_its_timings_and_classifies_a_photo(page, bundle, photos,
     odd, names = tmp_path / "<b>.tflite", ["a", "b", "</script><img src=x>"]
     odd.write_bytes(add_metadata((bundle / "model.tflite").read_bytes(), names, "", ""))
     with started("benchmark", bundle, odd, "--device=browser", "--runs=5", "--json") as process:
-        origin, secret = re.search(r"(http://127.0.0.1:\d+)(\S+)", process.stderr.readline()).groups()
+        origin, secret = re.search(
+            r"(http://127.0.0.1:\d+)(\S+)", process.stderr.readline()
+        ).groups()
         assert urllib3.request("GET", f"{origin}/0.tflite").status == 404
         assert urllib3.request("POST", f"{origin}{secret}timings", json=[1]).status == 400
         page.goto(origin + secret)
@@ -61,18 +64,28 @@ def test_the_page_sends_its_timings_and_classifies_a_photo(page, bundle, photos,
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def test_the_web_example_and_the_samples_agree_with_predict(page, library, bundle, photos, tmp_path):
+def test_the_web_example_and_the_samples_agree_with_predict(
+    page, library, bundle, photos, tmp_path
+):
     for file in (ROOT / "export/web/index.html", bundle / "model.tflite", bundle / "labels.txt"):
         shutil.copy(file, tmp_path)
     shutil.copytree(library, tmp_path / "node_modules/@litertjs")
     model, photo = kg.Classifier(bundle), photos / "test/blue/0.jpg"
-    with hosting.listen("127.0.0.1", 0) as port, hosting.hosted(StaticFiles(directory=tmp_path), port):
+    with (
+        hosting.listen("127.0.0.1", 0) as port,
+        hosting.hosted(StaticFiles(directory=tmp_path), port),
+    ):
         page.goto(f"http://127.0.0.1:{port.getsockname()[1]}/index.html")
         page.wait_for_selector("input:enabled")
         page.set_input_files("input", photo)
         label, probability = page.wait_for_selector("output:not(:empty)").inner_text().split()
         best = model.predict(photo)[0]
-        assert (label, float(probability)) == (best.label, pytest.approx(best.probability, abs=0.02))
+        assert (label, float(probability)) == (
+            best.label,
+            pytest.approx(best.probability, abs=0.02),
+        )
         for sample in read_samples(bundle):
             pixels = model.prepare(bundle / "samples" / sample["photo"]).ravel().tolist()
-            assert page.evaluate(RUN_SAMPLE, pixels) == pytest.approx(sample["probabilities"], abs=0.02)
+            assert page.evaluate(RUN_SAMPLE, pixels) == pytest.approx(
+                sample["probabilities"], abs=0.02
+            )

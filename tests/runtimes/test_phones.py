@@ -17,7 +17,8 @@ import json, sys
 import mediapipe as mp
 with mp.tasks.vision.ImageClassifier.create_from_model_path(sys.argv[1]) as classifier:
     results = [classifier.classify(mp.Image.create_from_file(path)) for path in sys.argv[2:]]
-print(json.dumps([{c.category_name: c.score for c in r.classifications[0].categories} for r in results]))
+ranked = [result.classifications[0].categories for result in results]
+print(json.dumps([{c.category_name: c.score for c in row} for row in ranked]))
 """
 
 

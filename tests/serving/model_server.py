@@ -28,7 +28,9 @@ with session.graph.as_default():
 
 def require_served(request, context):
     spec = request.model_spec
-    if spec.name != flags.model_name or (spec.HasField("version") and spec.version.value != version):
+    if spec.name != flags.model_name or (
+        spec.HasField("version") and spec.version.value != version
+    ):
         context.abort(grpc.StatusCode.NOT_FOUND, "Servable not found for request")
 
 

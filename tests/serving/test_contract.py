@@ -111,7 +111,7 @@ def test_clients_get_the_answers_of_the_model_on_disk(server, bundle, photos):
         np.testing.assert_allclose(rows, list(model.probabilities(files)), atol=0.02)
         assert isinstance(damaged, kg.UsageError) and remote.labels == model.labels
         assert kg.evaluate(url, photos).top1 == kg.evaluate(model, photos).top1
-        crops = [kg.with_crops(each, 10).predict(RED)[0].probability for each in (remote, model)]
+        crops = [kg.MultiCrop(each, 10).predict(RED)[0].probability for each in (remote, model)]
         assert crops[0] == pytest.approx(crops[1], abs=1e-4)
 
 

@@ -173,7 +173,9 @@ def test_what_cannot_start_says_why(server, copy, monkeypatch):
 
 def test_the_configs_fit_tf_serving_and_a_users_edits_stay(bundle, tmp_path):
     config = model_server_config_pb2.ModelServerConfig()
-    (model,) = text_format.Parse((bundle / "models.config").read_text(), config).model_config_list.config
+    (model,) = text_format.Parse(
+        (bundle / "models.config").read_text(), config
+    ).model_config_list.config
     assert (model.name, model.model_platform) == ("googlenet", "tensorflow")
     for name in ("Dockerfile", "compose.yaml"):
         text = (ROOT / "export/tf_serving" / name).read_text()

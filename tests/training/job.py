@@ -15,6 +15,7 @@ from keras_googlenet.training import fitting
 from tests.support import ROOT, tiny_network
 
 RECIPE = dataclasses.replace(kg.RECIPES["scratch"], epochs=4, batch_size=16, polyak=0.9, patience=3)
+TINY = dataclasses.replace(kg.NETWORKS["googlenet"], build=tiny_network)
 
 
 class Fault(keras.callbacks.Callback):
@@ -59,7 +60,7 @@ def start(photos, out, fault="none", **environment):
 
 
 if __name__ == "__main__":
-    fitting.GoogLeNet = tiny_network
+    kg.NETWORKS["googlenet"] = TINY
     if devices := int(os.environ.get("TEST_DEVICES", 0)):
         import tensorflow as tf
 

@@ -9,7 +9,7 @@ import pytest
 
 import keras_googlenet as kg
 from keras_googlenet.runtime import workspace
-from keras_googlenet.training import fitting, hardware, watchdog
+from keras_googlenet.training import hardware, watchdog
 from keras_googlenet.training.averaging import PolyakAverage
 from keras_googlenet.training.checkpoints import read_history
 from keras_googlenet.training.compiling import learning_rate
@@ -21,7 +21,7 @@ from tests.training import job
 @pytest.fixture(scope="module", autouse=True)
 def _tiny():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "GoogLeNet", tiny_network)
+        patch.setitem(kg.NETWORKS, "googlenet", job.TINY)
         yield
 
 

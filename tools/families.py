@@ -1,0 +1,50 @@
+"""Compares networks on weights, MACs, int8 file size and latency, timed in turns.
+
+    python tools/families.py [NAME...]
+
+Each has 1000 classes and random weights, and is converted whole, with any LRN replaced.
+"""
+
+import contextlib
+import sys
+
+import numpy as np
+
+import keras_googlenet as kg
+from keras_googlenet.conversion.tflite import convert
+from keras_googlenet.optimization import folding, lrn
+from keras_googlenet.optimization.graph import build, read
+from keras_googlenet.runtime.labels import UNNAMED
+from keras_googlenet.runtime.latency import describe_machine, inference, time_interleaved
+
+NAMES = (
+    "googlenet",
+    "googlenet-torchvision",
+    "googlenet-naive",
+    "constrained-a",
+    "constrained-j-prime",
+    "vgg-a",
+    "vgg16",
+)
+
+
+def main():
+    noise = np.random.default_rng(0).integers(256, size=(1, 224, 224, 3), dtype=np.uint8)
+    names, rows, calls = sys.argv[1:] or NAMES, [], []
+    for name in names:
+        model = kg.NETWORKS[name].build(weights=None)
+        graph = lrn.remove_lrn(folding.simplify(read(model)), noise, steps=0)
+        with contextlib.redirect_stdout(sys.stderr):
+            content = convert(build(graph), "int8", noise)
+        cost = kg.count_cost(model)
+        rows.append(f"`{name}` | {cost.weights:,} | {cost.macs:,} | {len(content) / 1e6:.1f}")
+        calls.append(inference(kg.Classifier(content, UNNAMED)))
+    print(f"{describe_machine()}\n\n| Network | Weights | MACs | MB | ms | x {names[0]}'s time |")
+    print("|---|--:|--:|--:|--:|--:|")
+    times = [latency.p50_ms for latency in time_interleaved(calls, 15)]
+    for row, time in zip(rows, times, strict=True):
+        print(f"| {row} | {time:.0f} | {time / times[0]:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
