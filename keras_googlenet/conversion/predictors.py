@@ -10,12 +10,19 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 
+from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, graph_ops
 from keras_googlenet.errors import UsageError
 from keras_googlenet.models.auxiliary import main_output
 from keras_googlenet.models.storage import load_model as load_model
 from keras_googlenet.models.storage import model_labels
-from keras_googlenet.runtime.labels import LABELS_FILE, LabelSource, parse_labels, resolve_labels
+from keras_googlenet.runtime.labels import (
+    LABELS_FILE,
+    Labels,
+    LabelSource,
+    parse_labels,
+    resolve_labels,
+)
 from keras_googlenet.runtime.prediction import Predictor, as_probabilities
 from keras_googlenet.runtime.signatures import PIXELS
 
@@ -46,20 +53,13 @@ class KerasPredictor(Predictor):
     def __init__(
         self, model: keras.Model, labels: LabelSource | None = None, name: object = "The model"
     ) -> None:
-        output = main_output(model)
-        self.size = _input_size(model.inputs[0].shape, output.shape, name)
-        self.labels = resolve_labels(labels, model_labels(model), output.shape[-1], name)
-        self.model = keras.Model(model.inputs[0], output)
-        signature = [tf.TensorSpec((None, *self.size, 3), tf.uint8)]
-        function = tf.function(
-            lambda pixels: self.model(tf.cast(pixels, tf.float32)), signature, autograph=False
-        )
-        self._function = function.get_concrete_function()
+        self.size, self.labels = describe_keras(model, labels, name)
+        self.model = keras.Model(model.inputs[0], main_output(model))
+        self._function = freeze(self.model, tf.TensorSpec((None, *self.size, 3), tf.uint8))
 
     def run(self, batch: Sequence[np.ndarray]) -> np.ndarray:
-        return as_probabilities(
-            self._function(tf.constant(np.stack(batch))).numpy().astype(np.float32)
-        )
+        (outputs,) = self._function(tf.constant(np.stack(batch)))
+        return as_probabilities(np.asarray(outputs, np.float32))
 
     def activation_map(self, pixels: np.ndarray, index: int) -> np.ndarray:
         """Grad-CAM, which equals the class activation map where the head is one dense layer."""
@@ -141,6 +141,15 @@ class SavedModelPredictor(Predictor):
         return as_probabilities(
             self._function(**{self._input_name: pixels})[self._output_name].numpy()
         )
+
+
+def describe_keras(
+    model: keras.Model, labels: LabelSource | None, name: object = "The model"
+) -> tuple[tuple[int, int], Labels]:
+    """Returns a classifier's input size and labels."""
+    output = main_output(model)
+    size = _input_size(model.inputs[0].shape, output.shape, name)
+    return size, resolve_labels(labels, model_labels(model), output.shape[-1], name)
 
 
 def _input_size(

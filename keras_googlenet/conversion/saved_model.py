@@ -11,6 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_googlenet.conversion.decoding import load_pixels
+from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.runtime import signatures
 
 EXTRA_FOLDER = "assets.extra"
@@ -20,10 +21,12 @@ def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -
     """Writes a float model with signatures for encoded files, uint8 pixels and tf.Examples."""
     size = model.input_shape[1:3]
     images = tf.TensorSpec((*size, 3), tf.float32)
+    batch = tf.TensorSpec((None, *size, 3), tf.float32)
+    network = freeze(model, batch)
 
-    @tf.function(input_signature=[tf.TensorSpec((None, *size, 3), tf.float32)], autograph=False)
+    @tf.function(input_signature=[batch], autograph=False)
     def answer(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        probabilities = model(pixels, training=False)
+        (probabilities,) = network(pixels)
         scores, indices = tf.math.top_k(probabilities, min(signatures.TOP, len(labels)))
         return {
             "probabilities": probabilities,
@@ -57,7 +60,6 @@ def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -
         return {"labels": tf.gather(list(labels), indices)}
 
     archive = keras.export.ExportArchive()
-    archive.track(model)
     for name, function, shape, dtype in (
         (signatures.BYTES, from_bytes, (), tf.string),
         (signatures.PIXELS, from_pixels, (*size, 3), tf.uint8),

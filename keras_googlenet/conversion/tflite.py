@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from tensorflow.lite.python.convert_phase import ConverterError
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.errors import CheckError
 
 
@@ -34,9 +34,7 @@ def convert(
     signature = tf.TensorSpec(
         (1, *logits.input_shape[1:]), tf.float32 if int8 else tf.uint8, "image"
     )
-    function = tf.function(lambda image: logits(tf.cast(image, tf.float32)), autograph=False)
-    frozen = convert_variables_to_constants_v2(function.get_concrete_function(signature))
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([freeze(logits, signature)])
     if quantization != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if quantization == "float16":

@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from keras_googlenet.conversion.predictors import KerasPredictor
+from keras_googlenet.conversion.freezing import freeze
+from keras_googlenet.conversion.predictors import describe_keras
 from keras_googlenet.errors import UsageError
 from keras_googlenet.optimization import folding
 from keras_googlenet.optimization.graph import Graph, Node, build, read
@@ -57,17 +58,11 @@ class DenseEvaluation(Predictor):
         labels: LabelSource | None = None,
         scales: Sequence[int] | None = None,
     ) -> None:
-        single = KerasPredictor(model, labels)
-        self.labels, self.size = single.labels, single.size
+        self.size, self.labels = describe_keras(model, labels)
         self._zooms = crops.zooms(self.size, scales, crops.SCALES[150])
         graph, open_size = to_convolutions(folding.simplify(read(model))), (None, None)
-        self._network = build(dataclasses.replace(graph, size=open_size))  # type: ignore[arg-type]
-        function = tf.function(
-            lambda pixels: tf.nn.softmax(self._network(tf.cast(pixels, tf.float32))),
-            [tf.TensorSpec((None, *open_size, 3), tf.uint8)],
-            autograph=False,
-        )
-        self._function = function.get_concrete_function()
+        graph = dataclasses.replace(folding.to_probabilities(graph), size=open_size)  # type: ignore[arg-type]
+        self._function = freeze(build(graph), tf.TensorSpec((1, *open_size, 3), tf.uint8))
 
     def prepare(self, image: images.Source) -> list[np.ndarray]:
         photo, views = images.decode(image, round(max(self.size) * max(self._zooms))), []
@@ -80,5 +75,7 @@ class DenseEvaluation(Predictor):
         return views
 
     def run(self, batch: Sequence[Any]) -> np.ndarray:
-        answers = [[self._function(tf.constant(v[None]))[0] for v in views] for views in batch]
+        answers = [
+            [self._function(tf.constant(v[None]))[0].numpy()[0] for v in views] for views in batch
+        ]
         return np.mean(answers, axis=1)

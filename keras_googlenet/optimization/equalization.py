@@ -10,8 +10,9 @@ from keras_googlenet.optimization.graph import Graph, build
 
 BATCH = 8
 TOP = 6.0
-# Evening channels out entirely would only move the imbalance into the readers' weights.
-STRENGTH = 0.5
+# Evening channels out entirely would only move the imbalance into the readers' weights. A
+# split convolution's first half is the exception: its weightiest channels have the least range.
+STRENGTHS = {"relu": 0.5, "linear": 1.0}
 
 
 def layer_outputs(
@@ -46,14 +47,14 @@ def equalize(graph: Graph, photos: np.ndarray, percentile: float = 100) -> Graph
         percentile: At 100 the pass is exact. Below, each ReLU is clipped where this percentage of
             the photos peak, which spends the 256 levels on common values and not on outliers.
     """
-    names = [name for name in readers(graph) if graph[name].activation in ("relu", "linear")]
+    names = [name for name in readers(graph) if graph[name].activation in STRENGTHS]
     peaks: dict[str, list[np.ndarray]] = {name: [] for name in names}
     for name, maps in layer_outputs(graph, names, photos):
         peaks[name].append(np.abs(maps).reshape(len(maps), -1, maps.shape[-1]).max(1))
     scales = {}
     for name in names:
         peak = np.concatenate(peaks[name]) + 1e-12
-        scale = np.maximum(peak.max(0), 0.02 * peak.max()) ** -STRENGTH
+        scale = np.maximum(peak.max(0), 0.02 * peak.max()) ** -STRENGTHS[graph[name].activation]
         limit = np.percentile((peak * scale).max(1), percentile)
         scales[name] = scale * TOP / max(limit, 0.1 * (peak * scale).max())
     graph = rescale_channels(graph, scales)

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -74,6 +78,18 @@ def test_all_signatures_answer_as_predict_does(bundle):
     np.testing.assert_allclose(
         list(kg.open_model(bundle / "serving").probabilities(files)), expected, atol=1e-4
     )
+
+
+def test_one_photo_never_meets_onednns_reference_convolution(bundle):
+    code = (
+        "import sys, numpy, keras_googlenet as kg\n"
+        "for path in sys.argv[1:]: kg.open_model(path).predict(numpy.zeros((64, 64), 'uint8'))"
+    )
+    words = [sys.executable, "-c", code, bundle / "model.keras", bundle / "serving/1"]
+    log = subprocess.check_output(words, env=os.environ | {"ONEDNN_VERBOSE": "1"}, text=True)
+    if ",convolution," not in log:
+        pytest.skip("this build of TensorFlow has no oneDNN")
+    assert ",convolution,ref" not in log
 
 
 def test_a_saved_model_that_writes_files_is_not_loaded(tmp_path):

@@ -159,7 +159,6 @@ def test_dense_evaluation_is_exact_at_the_models_own_size():
     dense, (pixels,) = kg.DenseEvaluation(model, ["a", "b", "c"], scales=[64]), noise(1)
     expected = np.mean(model(np.stack([pixels, pixels[:, ::-1]])), 0)
     np.testing.assert_allclose(dense.run([dense.prepare(pixels)])[0], expected, atol=1e-5)
-    assert dense._network.count_params() == model.count_params()
     assert dense.run([dense.prepare(np.tile(pixels, (1, 9, 1)))]).sum() == pytest.approx(1)
 
 

@@ -138,6 +138,21 @@ def test_plans_meet_their_cost_and_refitting_recovers_the_answers(data):
     assert after < before / 2
 
 
+def test_equalizing_fills_a_linear_layers_range_and_clips_before_a_tanh():
+    layers = [
+        keras.layers.Conv2D(4, 3, name="thin"),
+        keras.layers.Conv2D(4, 1, activation="relu", name="wide"),
+    ]
+    layers += [keras.layers.MaxPooling2D(), keras.layers.Activation("tanh")]
+    layers += [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2)]
+    graph = read(randomize(keras.Sequential([keras.Input((64, 64, 3)), *layers])))
+    even, photos = equalize(graph, noise(4)), noise(4)
+    peaks = np.abs(build(even.until("thin"))(photos)).max((0, 1, 2))
+    np.testing.assert_allclose(peaks, 6, rtol=1e-3)
+    assert even["wide"].activation == "relu6"
+    np.testing.assert_allclose(build(even)(photos), build(graph)(photos), atol=1e-3)
+
+
 def test_the_real_network_keeps_its_answers_without_lrn(real_data, real_weights):
     graph = folding.simplify(read(kg.GoogLeNet(weights=real_weights)))
     photos = kg.load_dataset(real_data / "insects").calibration_photos(96, (224, 224))

@@ -24,7 +24,10 @@ def b64(content):
 GREEN, RED = (encoded(draw(COLOURS[name], 1), "JPEG") for name in ("green", "red"))
 
 
-@pytest.fixture(scope="module", params=["builtin", "stand-in", "binary", "docker"])
+@pytest.fixture(
+    scope="module",
+    params=["builtin", "stand-in", "binary", pytest.param("docker", marks=pytest.mark.slow)],
+)
 def server(request, bundle, tmp_path_factory):
     engine = request.param
     with contextlib.ExitStack() as stack:

@@ -43,7 +43,7 @@ def test_the_paper_recipe_is_the_familys_own():
     rates = [vgg.plateau_rate(scores[:done]) for done in (0, 6, 7, 12, 13, 18)]
     assert rates == pytest.approx([1e-2, 1e-2, 1e-3, 1e-3, 1e-4, 1e-5])
     schedule = learning_rate(he, 75, 10)
-    assert [schedule(step) for step in (99, 100, 699, 700)] == pytest.approx(
+    assert [float(schedule(step)) for step in (99, 100, 699, 700)] == pytest.approx(
         [1e-2, 1e-3, 1e-3, 1e-4]
     )
     assert (vgg.batch_size, he.batch_size) == (256, 128)
