@@ -1,5 +1,6 @@
 """The loader that TF Serving is built on, in this version and in an older one."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -58,6 +59,7 @@ def test_requests_get_the_answers_of_predict(library, version, bundle):
         input=pickle.dumps((str(library), str(folder), requests)),
         stdout=subprocess.PIPE,
         check=True,
+        env=os.environ | {"LD_LIBRARY_PATH": str(library.parent)},
     )
     (photos, pixels, classes, names, webp, huge, *warm), loaded, ops = pickle.loads(child.stdout)
 
