@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_googlenet import __version__
 from keras_googlenet.bundle.benchmark import benchmark
 from keras_googlenet.bundle.report import Report
+from keras_googlenet.bundle.verification import confirm_on_test
 from keras_googlenet.conversion.checks import Check
-from keras_googlenet.conversion.comparison import Comparison
+from keras_googlenet.conversion.comparison import Comparison, compare
 from keras_googlenet.conversion.predictors import KerasPredictor
 from keras_googlenet.data.dataset import Dataset
 from keras_googlenet.models.cost import count_cost
 from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.optimization.search import Compression
 from keras_googlenet.runtime.classifier import Classifier
-from keras_googlenet.runtime.evaluation import tally
+from keras_googlenet.runtime.evaluation import tally, true_classes
 from keras_googlenet.runtime.flatbuffer import read_contents
 
 PACKAGES = ("tensorflow", "keras", "ai-edge-litert", "numpy", "pillow")
@@ -52,6 +54,9 @@ def build_report(
     training: dict[str, Any] | None,
 ) -> Report:
     contents = read_contents(content)
+    accuracy, on_test = _accuracy(trained, compression, content, data) if data else (None, None)
+    if on_test and compression.bounds_total_drop:
+        checks = [*checks, confirm_on_test(on_test, options)]
     return Report(
         version=version,
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -72,7 +77,7 @@ def build_report(
             "rounding_errors": dict(list(rounding.items())[:NAMED_LAYERS]),
         },
         latency=timing,
-        accuracy=_accuracy(trained, compression, content, data) if data else None,
+        accuracy=accuracy,
         checks=[dataclasses.asdict(check) for check in checks],
         candidates=_candidates(compression),
         data=data.inspection.summary() if data else None,
@@ -82,18 +87,24 @@ def build_report(
 
 def _accuracy(
     trained: keras.Model, compression: Compression, content: bytes, data: Dataset
-) -> dict[str, Any]:
-    """Scores `test`, once and after every decision, or else reports on `validation`."""
+) -> tuple[dict[str, Any], Comparison | None]:
+    """Scores `test`, once and after every decision, or else reports on `validation`.
+
+    Returns:
+        The figures, and the export against the trained model on `test` if there is one.
+    """
     result = {
         "against_trained": _described(compression.chosen.comparison),
         "quantization": _described(compression.quantization),
     }
-    split = "test" if data.labelled("test") else "validation"
+    split, change = "test" if data.labelled("test") else "validation", None
     if photos := data.labelled(split):
-        exported, before = (
-            tally(compression.labels, photos, data.probabilities(model, photos))
-            for model in (Classifier(content), KerasPredictor(trained, compression.labels))
-        )
+        answers = [
+            np.array(list(data.probabilities(model, photos)))
+            for model in (KerasPredictor(trained, compression.labels), Classifier(content))
+        ]
+        before, exported = (tally(compression.labels, photos, rows) for rows in answers)
+        change = compare(answers[0], answers[1], true_classes(photos, compression.labels))
         pairs = collections.Counter((o.truth, o.predicted) for o in exported.outcomes)
         wrong = [o for o in exported.outcomes if o.predicted != o.truth]
         wrong.sort(key=lambda outcome: -outcome.probability)
@@ -104,7 +115,7 @@ def _accuracy(
             "confusion": [[*pair, count] for pair, count in sorted(pairs.items())],
             "mistakes": list(map(dataclasses.asdict, wrong[:LISTED_MISTAKES])),
         }
-    return result
+    return result, change if split == "test" else None
 
 
 def _described(comparison: Comparison | None) -> Any:

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from keras_googlenet.conversion.checks import Check, check_file
+from keras_googlenet.conversion.comparison import Comparison
 from keras_googlenet.conversion.predictors import KerasPredictor, SavedModelPredictor
 from keras_googlenet.errors import CheckError
 from keras_googlenet.optimization.options import ExportOptions
@@ -72,6 +73,17 @@ def verify(
     if total.has_labels:
         checks.append(_beats_guessing(compression))
     return checks
+
+
+def confirm_on_test(change: Comparison, options: ExportOptions) -> Check:
+    """Warns of a loss that validation missed. It only warns, since `test` decides nothing."""
+    return Check(
+        "The test photos show no larger loss",
+        change.is_within(options.allowed_drop),
+        change.describe(),
+        "Validation missed this. Add a larger val folder, or lower --max-accuracy-drop.",
+        required=False,
+    )
 
 
 def _beats_guessing(compression: Compression) -> Check:

@@ -140,10 +140,8 @@ class Workshop:
                 planner.kept_channels(plan),
                 self.options.seed,
             )
-            steps += [
-                f"{plan.pruned_share:.0%} of channels pruned",
-                f"{len(plan.ranks)} convolutions split",
-            ]
+            steps += [f"{plan.pruned_share:.0%} of channels pruned"] * (plan.pruned_share > 0.005)
+            steps += [f"{len(plan.ranks)} convolutions split"] * bool(plan.ranks)
         elif size == self._trained.size:
             return self.package(graph, tuple(steps))
 

@@ -108,6 +108,18 @@ def test_a_failed_check_names_the_figure_and_loses_nothing(bundle, data, tmp_pat
     assert set(contents(tmp_path / "new")) - {".lock"} == {"trained.keras"}
 
 
+def test_a_loss_that_only_test_shows_is_published_with_a_warning(
+    bundle, data, tmp_path, monkeypatch
+):
+    swapped = kg.Classifier(bundle)
+    monkeypatch.setattr(swapped, "run", lambda batch: kg.Classifier.run(swapped, batch)[:, ::-1])
+    monkeypatch.setattr("keras_googlenet.bundle.measuring.Classifier", lambda content: swapped)
+    report = kg.export(bundle / "model.keras", tmp_path, data, quantization="float32")
+    assert [check["name"] for check in report.warnings] == ["The test photos show no larger loss"]
+    assert report.accuracy["confusion"] == [[0, 2, 10], [1, 1, 10], [2, 0, 10]]
+    assert len(report.accuracy["mistakes"]) == 12
+
+
 def test_a_custom_head_exports(bundle, data, tmp_path):
     trained = kg.load_model(bundle / "model.keras")
     base = keras.Model(trained.input, trained.get_layer("pool5").output)
