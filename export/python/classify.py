@@ -16,7 +16,8 @@ run = Interpreter(model).get_signature_runner()
 _, height, width, _ = run.get_input_details()["image"]["shape"]
 
 # The model was measured on the centre 224/256 of the short side. It takes raw bytes.
-image = ImageOps.exif_transpose(Image.open(photo)).convert("RGB")
+image = ImageOps.exif_transpose(Image.open(photo)).convert("RGBA")
+image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
 margin = min(image.size) * 16 / 256
 image = ImageOps.fit(
     ImageOps.crop(image, round(margin)), (width, height), Image.Resampling.BILINEAR

@@ -10,12 +10,14 @@ import math
 import tensorflow as tf
 
 from keras_googlenet.runtime import images
-from keras_googlenet.runtime.signatures import JPEG, PNG, WRONG_FORMAT
+from keras_googlenet.runtime.signatures import JPEG, LARGE_PNG, MAX_PNG_PIXELS, PNG, WRONG_FORMAT
 
-APP1, START_OF_SCAN = 0xE1, 0xDA
+APP1, START_OF_SCAN = b"\xff\xe1", b"\xff\xda"
 EXIF_HEADER = b"Exif\0\0"
+TIFF_HEADERS = [b"MM\0*", b"II*\0", b"MM*\0", b"II\0*"]
 ORIENTATION_TAG = 0x0112
 JPEG_RATIOS = (1, 2, 4, 8)
+LARGE_JPEG = f"The JPEG is over the limit of {images.MAX_PIXELS // 10**6} megapixels."
 
 
 def load_pixels(content: tf.Tensor, size: images.Size) -> tf.Tensor:
@@ -35,23 +37,24 @@ def jpeg_exif(content: tf.Tensor) -> tf.Tensor:
     """Returns a JPEG's EXIF block, or an empty string."""
 
     def is_exif(at: tf.Tensor) -> tf.Tensor:
-        return _starts(content, at, bytes([0xFF, APP1])) & _starts(content, at + 4, EXIF_HEADER)
+        return _starts(content, at, APP1) & _starts(content, at + 4, EXIF_HEADER)
 
     def goes_on(at: tf.Tensor) -> tf.Tensor:
-        return (
-            _starts(content, at, b"\xff")
-            & (_number(content, at + 1, 1) != START_OF_SCAN)
-            & ~is_exif(at)
-        )
+        ended = (_slice(content, at, 1) == b"") | _starts(content, at, START_OF_SCAN)
+        return ~ended & ~is_exif(at)
 
     def next_segment(at: tf.Tensor) -> list[tf.Tensor]:
-        padding = _starts(content, at, b"\xff\xff")
-        return [at + tf.where(padding, tf.constant(1, tf.int64), 2 + _number(content, at + 2, 2))]
+        # Decoders step over padding, stray bytes and the markers that have no length.
+        marker = _number(content, at, 2)
+        sized = (marker >= 0xFFC0) & (marker < 0xFFFF) & ((marker < 0xFFD0) | (marker > 0xFFD9))
+        return [at + tf.where(sized, 2 + _number(content, at + 2, 2), tf.constant(1, tf.int64))]
 
     (at,) = tf.while_loop(
         goes_on, next_segment, [tf.constant(2, tf.int64)], maximum_iterations=4096
     )
-    return tf.where(is_exif(at), _slice(content, at + 10, _number(content, at + 2, 2) - 8), b"")
+    with tf.control_dependencies([tf.Assert(~goes_on(at), ["The JPEG's header is damaged."])]):
+        block = _slice(content, at + 10, _number(content, at + 2, 2) - 8)
+        return tf.where(is_exif(at), block, b"")
 
 
 def png_chunk(content: tf.Tensor, kind: bytes) -> tf.Tensor:
@@ -68,25 +71,29 @@ def png_chunk(content: tf.Tensor, kind: bytes) -> tf.Tensor:
 
 def orientation(exif: tf.Tensor) -> tf.Tensor:
     """Returns the EXIF orientation, 1 to 8. It is 1 where there is none or it makes no sense."""
+    # Some programs copy the JPEG's header into a PNG.
+    exif = tf.where(_starts(exif, 0, EXIF_HEADER), _slice(exif, len(EXIF_HEADER), 2**31), exif)
     little = _starts(exif, 0, b"II")
     directory = _number(exif, 4, 4, little)
     table = tf.io.decode_raw(
         _slice(exif, directory + 2, 12 * _number(exif, directory, 2, little)), tf.uint8
     )
     entries = tf.reshape(table[: tf.size(table) // 12 * 12], (-1, 12))
-    tags, kinds, short, long = (
-        _integers(entries[:, a:b], little) for a, b in ((0, 2), (2, 4), (8, 10), (8, 12))
+    tags, kinds, counts, short, long = (
+        _integers(entries[:, a:b], little) for a, b in ((0, 2), (2, 4), (4, 8), (8, 10), (8, 12))
     )
-    values = tf.where(kinds == 4, long, short)  # It should be 16 bits; some cameras write 32.
-    found = (tags == ORIENTATION_TAG) & (values <= 8)
-    return tf.maximum(
-        tf.reduce_max(tf.where(found & (little | _starts(exif, 0, b"MM")), values, 1)), 1
-    )
+    # It should be one unsigned 16-bit number; some cameras write a signed one, or 32 bits.
+    is_short = ((kinds == 3) | (kinds == 8)) & ((counts == 1) | (counts == 2))
+    is_long = ((kinds == 4) | (kinds == 9)) & (counts == 1)
+    values = tf.where(is_long, long, short)
+    found = (tags == ORIENTATION_TAG) & (is_short | is_long) & (values <= 8)
+    sound = tf.reduce_any(_slice(exif, 0, 4) == TIFF_HEADERS)
+    return tf.maximum(tf.reduce_max(tf.where(found & sound, values, 1)), 1)
 
 
 def _decode_jpeg(content: tf.Tensor, short_side: int) -> tf.Tensor:
     shape = tf.image.extract_jpeg_shape(content, tf.int64)
-    with tf.control_dependencies([_within_limit(shape[0], shape[1])]):
+    with tf.control_dependencies([_within(shape[0], shape[1], images.MAX_PIXELS, LARGE_JPEG)]):
         room = tf.reduce_min(shape[:2]) // math.ceil(short_side * images.DRAFT_MARGIN)
     decode = functools.partial(
         tf.io.decode_jpeg, content, channels=3, dct_method="INTEGER_ACCURATE"
@@ -103,18 +110,15 @@ def _decode_png(content: tf.Tensor) -> tf.Tensor:
 
     # Asked for alpha that a file of under 8 bits lacks, TensorFlow makes it all but clear.
     has_alpha = (_number(content, 25, 1) >= 4) | (png_chunk(content, b"tRNS") != b"")
-    with tf.control_dependencies([_within_limit(_number(content, 20, 4), _number(content, 16, 4))]):
+    height, width = _number(content, 20, 4), _number(content, 16, 4)
+    with tf.control_dependencies([_within(height, width, MAX_PNG_PIXELS, LARGE_PNG)]):
         return tf.cond(
             tf.identity(has_alpha), over_white, lambda: tf.io.decode_png(content, channels=3)
         )
 
 
-def _within_limit(height: tf.Tensor, width: tf.Tensor) -> tf.Operation:
-    pixels = tf.cast(height, tf.float64) * tf.cast(width, tf.float64)
-    return tf.Assert(
-        pixels <= images.MAX_PIXELS,
-        [f"The image is over the limit of {images.MAX_PIXELS // 10**6} megapixels."],
-    )
+def _within(height: tf.Tensor, width: tf.Tensor, limit: int, message: str) -> tf.Operation:
+    return tf.Assert(tf.cast(height, tf.float64) * tf.cast(width, tf.float64) <= limit, [message])
 
 
 def _upright(image: tf.Tensor, code: tf.Tensor) -> tf.Tensor:

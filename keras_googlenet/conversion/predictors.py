@@ -147,6 +147,8 @@ def describe_keras(
     model: keras.Model, labels: LabelSource | None, name: object = "The model"
 ) -> tuple[tuple[int, int], Labels]:
     """Returns a classifier's input size and labels."""
+    if len(getattr(model, "inputs", None) or ()) != 1:
+        raise UsageError(f"{name} is not a functional or Sequential model with one image input.")
     output = main_output(model)
     size = _input_size(model.inputs[0].shape, output.shape, name)
     return size, resolve_labels(labels, model_labels(model), output.shape[-1], name)

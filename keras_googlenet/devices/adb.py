@@ -1,6 +1,7 @@
 """Runs commands on one Android phone, and says what is wrong when it cannot."""
 
 import dataclasses
+import os
 import re
 import shlex
 import shutil
@@ -27,11 +28,13 @@ class Phone:
 
     @classmethod
     def find(cls, serial: str | None) -> "Phone":
-        """Returns the phone with this serial, or the only one."""
+        """Returns the phone with this serial, or with `ANDROID_SERIAL`'s, or the only one."""
         if not shutil.which("adb"):
             raise UsageError(
                 "adb is not on PATH. Install Android's platform tools, or use --device browser."
             )
+        if serial is None:
+            serial = os.environ.get("ANDROID_SERIAL") or None
         phones = _attached()
         listed = ", ".join(phones) or "none"
         if serial is not None and serial not in phones:

@@ -75,7 +75,8 @@ def describe_delegation(delegate: str, log: str) -> str:
     if delegate == "cpu":
         return delegate
     counts = [
-        (int(taken), int(total or taken))
+        # An NPU's compiler has merged all that it took into one operator.
+        (int(taken), int(taken if "Dispatch" in kernel else total or taken))
         for taken, total, kernel in DELEGATION.findall(log)
         if "xnnpack" not in kernel.lower()
     ]
@@ -83,8 +84,9 @@ def describe_delegation(delegate: str, log: str) -> str:
     if counts and not refused and 2 * counts[0][0] >= counts[0][1]:
         taken, total = counts[0]
         return delegate if taken == total else f"{delegate} ({taken} of {total} ops)"
-    if not counts and not refused and re.search(r"applied (?!XNN)\w+ .* completely executed", log):
-        return delegate
+    applied = re.search(r"applied (?!XNN)\w+ .* (completely|partially) executed", log)
+    if applied and not counts and not refused:
+        return delegate if applied[1] == "completely" else f"{delegate} (in part)"
     raise UsageError(
         f"The {delegate.upper()} did not take the model, which fell back to the CPU. This phone "
         "may lack the driver or libraries. Use --delegate cpu."

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageChops, ImageFile, ImageOps
 
 from keras_googlenet.errors import UsageError
 
@@ -29,6 +29,8 @@ PLUGINS = {
     "TIFF": "Tiff",
     "AVIF": "Avif",
 }
+# Pillow obeys an orientation in these; viewers do not.
+UNSEEN_METADATA = ("xmp", "XML:com.adobe.xmp", "Raw profile type exif")
 DAMAGE = (
     OSError,
     SyntaxError,
@@ -85,13 +87,12 @@ def decode(source: Source, short_side: int | None = None) -> Image.Image:
         if short_side:
             image.draft(None, (math.ceil(short_side * DRAFT_MARGIN),) * 2)
         image.load()
-        for key in (
-            "xmp",
-            "XML:com.adobe.xmp",
-        ):  # Pillow obeys an orientation here; viewers do not.
+        for key in UNSEEN_METADATA:
             image.info.pop(key, None)
         ImageOps.exif_transpose(image, in_place=True)
-        return _to_rgb(image)
+        # Pillow takes every CMYK JPEG to be inverted, as only those with Adobe's marker are.
+        plain = image.mode == "CMYK" and image.format == "JPEG" and "adobe" not in image.info
+        return _to_rgb(ImageChops.invert(image) if plain else image)
 
 
 @contextlib.contextmanager
@@ -179,7 +180,9 @@ def _identify(file: BinaryIO, name: object) -> ImageFile.ImageFile:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):  # `convert` would clip these at 255.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        levels = np.asarray(image)
+        clear = levels == image.info.get("transparency", -1)
+        image = Image.fromarray(np.where(clear, 255, levels >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no agreed brightness range; save it with 8 or 16 bits")
     if image.has_transparency_data:

@@ -8,3 +8,6 @@ TOP = 5
 
 JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 WRONG_FORMAT = "The image must be a JPEG or a PNG file."
+# A PNG cannot be decoded at a fraction of its size, and a small file can hold a huge picture.
+MAX_PNG_PIXELS = 32_000_000
+LARGE_PNG = f"The PNG is over the limit of {MAX_PNG_PIXELS // 10**6} megapixels. Send a JPEG."

@@ -12,11 +12,19 @@ from starlette.types import Receive, Scope, Send
 from keras_googlenet.runtime import signatures
 from keras_googlenet.runtime.progress import logger
 from keras_googlenet.serving import bodies
-from keras_googlenet.serving.endpoint import TIMEOUT_S, Endpoint, Json, ServerError
+from keras_googlenet.serving.endpoint import (
+    STOPPING,
+    TIMEOUT_S,
+    TOO_SLOW,
+    Endpoint,
+    Json,
+    ServerError,
+)
 
 MAX_BODY_BYTES = 64_000_000
 MAX_QUEUED_BYTES = 512_000_000
 MAX_QUEUED_REQUESTS = 256
+FULL = "The server's queue is full. Try again shortly."
 ROUTE = re.compile(
     r"/v1/models/(?P<name>[^/:]+)(/versions/(?P<version>[0-9]{1,18}))?(?P<action>.*)", re.DOTALL
 )
@@ -29,6 +37,7 @@ class RestApp:
     def __init__(self, endpoint: Endpoint, workers: Executor) -> None:
         self._endpoint, self._workers = endpoint, workers
         self._queued: dict[int, int] = {}  # The bytes that each open request holds.
+        self._waiting = 0  # Whole requests only, or idle connections could fill the queue.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -38,7 +47,9 @@ class RestApp:
         except ServerError as error:
             status, reply = error.status, _error(str(error))
         except TimeoutError:
-            status, reply = 504, _error(f"The request took over {TIMEOUT_S:g} s.")
+            status, reply = 504, _error(TOO_SLOW)
+        except asyncio.CancelledError:
+            status, reply = 503, _error(STOPPING)
         except ClientDisconnect:
             return
         except Exception:
@@ -61,8 +72,14 @@ class RestApp:
             describe = self._endpoint.metadata if action else self._endpoint.status
             return _encode(await asyncio.to_thread(describe, version))
         body = await self._read(request)
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._workers, self._run, action, body, version)
+        if self._waiting >= MAX_QUEUED_REQUESTS:
+            raise ServerError(503, FULL)
+        self._waiting += 1
+        try:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._workers, self._run, action, body, version)
+        finally:
+            self._waiting -= 1
 
     async def _read(self, request: Request) -> bytes:
         key, chunks = id(request), []
@@ -72,9 +89,8 @@ class RestApp:
             self._queued[key] += len(chunk)
             if max(declared, self._queued[key]) > MAX_BODY_BYTES:
                 raise ServerError(413, f"The body is over {MAX_BODY_BYTES // 10**6} MB.")
-            sizes = self._queued.values()
-            if len(sizes) > MAX_QUEUED_REQUESTS or sum(sizes) > MAX_QUEUED_BYTES:
-                raise ServerError(503, "The server's queue is full. Try again shortly.")
+            if sum(self._queued.values()) > MAX_QUEUED_BYTES:
+                raise ServerError(503, FULL)
             chunks.append(chunk)
         return b"".join(chunks)
 

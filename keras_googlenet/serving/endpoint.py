@@ -9,6 +9,7 @@ from keras_googlenet.errors import UsageError
 
 TIMEOUT_S = 30.0  # TF Serving's own.
 RETRIES, BACKOFF_S = 3, 0.25
+TOO_SLOW, STOPPING = f"The request took over {TIMEOUT_S:g} s.", "The server is stopping."
 
 Json = dict[str, Any]
 Values = Sequence[bytes] | np.ndarray

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from keras_googlenet.errors import UsageError
 from keras_googlenet.runtime.parallel import core_count
+from keras_googlenet.runtime.progress import logger
 from keras_googlenet.runtime.signatures import MODEL_NAME
 from keras_googlenet.serving import hosting
 from keras_googlenet.serving.app import RestApp
 from keras_googlenet.serving.configs import CONTAINER_BASE
-from keras_googlenet.serving.endpoint import Endpoint
 from keras_googlenet.serving.local import LocalEndpoint
 
 BINARY = "tensorflow_model_server"
@@ -58,8 +58,9 @@ def why_no_docker() -> str | None:
 
 def start_builtin(stack: contextlib.ExitStack, base: Path, rest: socket.socket) -> None:
     endpoint = LocalEndpoint(base)
+    pool = stack.enter_context(ThreadPoolExecutor(core_count()))
     stack.enter_context(endpoint.watching())
-    _host_rest(stack, endpoint, core_count(), rest)
+    stack.enter_context(hosting.hosted(RestApp(endpoint, pool), rest))
 
 
 def start_binary(
@@ -79,9 +80,10 @@ def start_binary(
     path = _scratch(stack) / "grpc"
     child = _spawn(stack, [BINARY, *_flags(base, 0), f"--grpc_socket_path={path}"], path.parent)
     client = GrpcClient(f"unix:{path}", MODEL_NAME)
+    pool = stack.enter_context(ThreadPoolExecutor(4 * core_count()))
     stack.callback(client.channel.close)
     stack.enter_context(hosting.relayed(grpc, path))
-    _host_rest(stack, client, 4 * core_count(), rest)
+    stack.enter_context(hosting.hosted(RestApp(client, pool), rest))
     return child
 
 
@@ -104,14 +106,8 @@ def start_docker(
 
 def _flags(base: Path | str, grpc_port: int) -> list[str]:
     model = [f"--model_name={MODEL_NAME}", f"--model_base_path={base}"]
-    return [*model, f"--port={grpc_port}", "--enable_profiler=false"]
-
-
-def _host_rest(
-    stack: contextlib.ExitStack, endpoint: Endpoint, workers: int, listener: socket.socket
-) -> None:
-    pool = stack.enter_context(ThreadPoolExecutor(workers))
-    stack.enter_context(hosting.hosted(RestApp(endpoint, pool), listener))
+    # By default, a model that cannot load is tried for five minutes before its error shows.
+    return [*model, f"--port={grpc_port}", "--enable_profiler=false", "--max_num_load_retries=0"]
 
 
 def _scratch(stack: contextlib.ExitStack) -> Path:
@@ -131,4 +127,5 @@ def _spawn(stack: contextlib.ExitStack, words: list[str], scratch: Path) -> Chil
             process.wait()
 
     stack.callback(stop)
+    logger.info("Its log is %s", log)
     return Child(process, log)

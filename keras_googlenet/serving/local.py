@@ -2,20 +2,28 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime import signatures
+from keras_googlenet.runtime import images, signatures
 from keras_googlenet.runtime.classifier import Classifier
-from keras_googlenet.runtime.images import UnreadableImageError
 from keras_googlenet.runtime.latency import inference
 from keras_googlenet.runtime.progress import logger
 from keras_googlenet.runtime.signatures import MODEL_NAME
 from keras_googlenet.runtime.workspace import list_versions
-from keras_googlenet.serving.endpoint import Json, Outputs, ServerError, Values
+from keras_googlenet.serving.endpoint import (
+    STOPPING,
+    TIMEOUT_S,
+    TOO_SLOW,
+    Json,
+    Outputs,
+    ServerError,
+    Values,
+)
 
 POLL_S = 1.0
 
@@ -26,22 +34,22 @@ class LocalEndpoint:
     def __init__(self, base: Path) -> None:
         self._base = base
         self._ended: dict[int, str] = {}  # Versions that are not served, with the error if any.
+        self._stopped = threading.Event()
         self._current = self._load(max(list_versions(base)))
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Picks up each new export, for as long as the block lasts."""
-        done = threading.Event()
+        """Picks up each new export. Leaving the block abandons the requests that still run."""
 
         def watch() -> None:
-            while not done.wait(POLL_S):
+            while not self._stopped.wait(POLL_S):
                 self.refresh()
 
         threading.Thread(target=watch, daemon=True).start()
         try:
             yield
         finally:
-            done.set()
+            self._stopped.set()
 
     def refresh(self) -> None:
         serving = self._current[0]
@@ -107,14 +115,18 @@ class LocalEndpoint:
             if indices.min() < 0 or indices.max() >= len(labels):
                 raise ServerError(400, f"An index is not in [0, {len(labels)}).")
             return {"labels": labels[indices]}
-        if not isinstance(values, np.ndarray):
-            probabilities = np.concatenate([model.run([_decode(model, file)]) for file in values])
-        elif values.shape[1:] == (*model.size, 3):
-            probabilities = model.run(list(values))
-        else:
+        if isinstance(values, np.ndarray) and values.shape[1:] != (*model.size, 3):
             raise ServerError(
                 400, f"Each image must be {(*model.size, 3)}, not {values.shape[1:]}."
             )
+        rows, deadline = [], time.monotonic() + TIMEOUT_S
+        for value in values:
+            if self._stopped.is_set():
+                raise ServerError(503, STOPPING)
+            if time.monotonic() > deadline:
+                raise ServerError(504, TOO_SLOW)
+            rows.append(model.run([_decode(model, value) if isinstance(value, bytes) else value]))
+        probabilities = np.concatenate(rows)
         best = np.argsort(-probabilities, kind="stable")[:, : signatures.TOP]
         scores = np.take_along_axis(probabilities, best, 1)
         return {"probabilities": probabilities, "labels": labels[best], "scores": scores}
@@ -138,8 +150,12 @@ def _decode(model: Classifier, file: bytes) -> np.ndarray:
     if not file.startswith((signatures.JPEG, signatures.PNG)):
         raise ServerError(400, signatures.WRONG_FORMAT)
     try:
+        if file.startswith(signatures.PNG):
+            with images.opened(file) as header:
+                if header.width * header.height > signatures.MAX_PNG_PIXELS:
+                    raise ServerError(400, signatures.LARGE_PNG)
         return model.prepare(file)
-    except UnreadableImageError as error:
+    except images.UnreadableImageError as error:
         raise ServerError(400, str(error)) from error
 
 

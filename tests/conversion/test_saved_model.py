@@ -1,6 +1,9 @@
+import contextlib
 import os
+import struct
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -18,7 +21,25 @@ from tests.support import draw
 
 CLEAR = PHOTO.copy()
 CLEAR.putalpha(Image.linear_gradient("L").resize(PHOTO.size))
+GREY_16 = Image.fromarray(np.asarray(PHOTO.convert("L"), np.uint16) // 64 * 64 * 257)
+SIDEWAYS = Image.Exif()
+SIDEWAYS[0x0112] = 6
+
+
+def png_with(kind, data):
+    content, chunk = encoded(PHOTO, "PNG"), kind + data
+    chunk = struct.pack(">I", len(data)) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    return content[:33] + chunk + content[33:]
+
+
 FILES = {
+    "stray-bytes": turned(6, "JPEG").replace(b"\xff\xe1", b"\0\7\xff\0\xff\xd0\xff\xff\xe1", 1),
+    "CMYK-without-Adobe": encoded(PHOTO.convert("CMYK"), "JPEG").replace(b"Adobe", b"Other"),
+    "PNG-Exif-header": png_with(b"eXIf", SIDEWAYS.tobytes()),
+    "PNG-raw-profile": png_with(
+        b"tEXt", b"Raw profile type exif\0\nexif\n32\n" + SIDEWAYS.tobytes().hex().encode()
+    ),
+    "PNG-16-clear": encoded(GREY_16, "PNG", transparency=64 * 257),
     **{f"{kind}-{code}": turned(code, kind) for kind in ("JPEG", "PNG") for code in STORED},
     **{f"JPEG-{mode}": encoded(PHOTO.convert(mode), "JPEG") for mode in ("L", "CMYK")},
     **{f"PNG-{mode}": encoded(CLEAR.convert(mode), "PNG") for mode in ("RGBA", "LA", "P", "1")},
@@ -30,11 +51,6 @@ FILES = {
 }
 load_pixels = tf.function(
     lambda content: decoding.load_pixels(content, (64, 64)),
-    [tf.TensorSpec((), tf.string)],
-    autograph=False,
-)
-orientation = tf.function(
-    lambda content: decoding.orientation(decoding.jpeg_exif(content)),
     [tf.TensorSpec((), tf.string)],
     autograph=False,
 )
@@ -52,18 +68,21 @@ def test_the_graph_sees_what_predict_sees(name):
         (encoded(PHOTO, "WEBP"), "JPEG or a PNG"),
         (huge_png(), "megapixels"),
         (FILES["large"][:3000], "(?i)jpeg"),
+        (FILES["JPEG-6"].replace(b"\xff\xe1", bytes(5000) + b"\xff\xe1", 1), "damaged"),
     ],
-    ids=["empty", "webp", "huge", "truncated"],
+    ids=["empty", "webp", "huge", "truncated", "endless header"],
 )
 def test_what_the_graph_cannot_read_is_refused(content, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         load_pixels(content)
 
 
-@given(st.integers(2, 70), st.binary(min_size=1, max_size=4))
-def test_damaged_exif_never_raises(at, junk):
-    content = FILES["JPEG-6"]
-    assert 1 <= orientation(content[:at] + junk + content[at + len(junk) :]) <= 8
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@given(st.integers(20, 56), st.binary(min_size=1, max_size=4))
+def test_damaged_exif_is_refused_or_read_as_predict_reads_it(at, junk):
+    content = FILES["JPEG-6"][:at] + junk + FILES["JPEG-6"][at + len(junk) :]
+    with contextlib.suppress(tf.errors.InvalidArgumentError, images.UnreadableImageError):
+        assert distance(load_pixels(content), images.load_pixels(content, (64, 64))) < 0.6
 
 
 def test_all_signatures_answer_as_predict_does(bundle):

@@ -42,6 +42,7 @@ def phone(tmp_path, monkeypatch):
     settings = {"PHONE": tmp_path, "ATTACHED": "A1\tdevice", "ABIS": "arm64-v8a", "THEN": ""}
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
+    monkeypatch.delenv("ANDROID_SERIAL", raising=False)
     (tmp_path / "result.pb").write_bytes(RESULT)
     (tmp_path / "it's a program").write_text(PROGRAM)
     return tmp_path
@@ -63,9 +64,17 @@ def test_several_models_give_one_table_and_leave_nothing(bundle, phone):
     assert not list((phone / "tmp").iterdir()) and not (phone / "proof").exists()
 
 
-@pytest.mark.parametrize(("taken", "said"), [(72, "gpu"), (70, "gpu (70 of 72 ops)")])
-def test_the_result_says_what_ran_the_model(taken, said, bundle, phone, monkeypatch):
-    monkeypatch.setenv("THEN", f"echo '{GPU.format(taken)}'")
+@pytest.mark.parametrize(
+    ("log", "said"),
+    [
+        (GPU.format(72), "gpu"),
+        (GPU.format(70), "gpu (70 of 72 ops)"),
+        ("Replacing 1 out of 3 node(s) with delegate (DispatchDelegate) node.", "gpu"),
+        ("Explicitly applied GPU delegate, and the graph is partially executed", "gpu (in part)"),
+    ],
+)
+def test_the_result_says_what_ran_the_model(log, said, bundle, phone, monkeypatch):
+    monkeypatch.setenv("THEN", f"echo '{log}'")
     monkeypatch.setenv("ATTACHED", "A1\tunauthorized\nB2\tdevice")
     assert benchmark(bundle, phone, delegate="gpu", serial="B2")[0].delegate == said
     assert "--use_gpu=true" in (phone / "calls").read_text()
@@ -78,6 +87,7 @@ def test_the_result_says_what_ran_the_model(taken, said, bundle, phone, monkeypa
         ("ATTACHED", "", {}, "No phone is attached"),
         ("ATTACHED", "A1\tdevice\nB2\tdevice", {}, "Several phones.*A1, B2.*--serial"),
         ("ATTACHED", "A1\tdevice", {"serial": "B2"}, "No phone has the serial"),
+        ("ANDROID_SERIAL", "B2", {}, "No phone has the serial"),
         ("ATTACHED", "A1\tunauthorized", {}, "Allow USB debugging"),
         ("ATTACHED", "A1\tno permissions (missing udev rules?)", {}, "udev"),
         ("THEN", "touch $PHONE/unplugged; exit 255", {}, "disconnected.*is left on it"),

@@ -85,8 +85,8 @@ def test_a_200_megapixel_photo_is_read():
     assert np.all(images.load_pixels(content, (224, 224)) == 99)
 
 
-def huge_png():
-    header = b"IHDR" + struct.pack(">II", 20000, 20000) + bytes([8, 2, 0, 0, 0])
+def huge_png(side=20000):
+    header = b"IHDR" + struct.pack(">II", side, side) + bytes([8, 2, 0, 0, 0])
     content = encoded(PHOTO, "PNG")
     return content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
 

@@ -19,6 +19,7 @@ for flag in ("model_name", "model_base_path", "grpc_socket_path", "enable_profil
     parser.add_argument(f"--{flag}", required=True)
 # The real one would open any other port, and --rest_api_port, on every interface.
 parser.add_argument("--port", choices=["0"], required=True)
+parser.add_argument("--max_num_load_retries", type=int)
 flags = parser.parse_args()
 version = max(int(path.name) for path in Path(flags.model_base_path).iterdir())
 session = tf.compat.v1.Session(graph=tf.Graph())

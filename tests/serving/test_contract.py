@@ -87,7 +87,7 @@ BAD = {
     "wrong name": (":predict", {"instances": [{"photo": b64(RED)}]}, 400),
     "WebP": (":predict", {"instances": [b64(encoded(PHOTO, "WEBP"))]}, 400),
     "truncated": (":predict", {"instances": [b64(RED[:700])]}, 400),
-    "too many pixels": (":predict", {"instances": [b64(huge_png())]}, 400),
+    "too many pixels": (":predict", {"instances": [b64(huge_png(6000))]}, 400),
     "signature": (":predict", {"signature_name": "x", "instances": [b64(RED)]}, 400),
     "floats": (":predict", {"signature_name": "pixels", "inputs": [[[[0.5] * 3] * 64] * 64]}, 400),
     "index": (":predict", {"signature_name": "class_names", "inputs": [3]}, 400),
@@ -103,6 +103,7 @@ def test_a_bad_request_gets_its_status_and_a_message(server, name):
     action, body, wanted = BAD[name]
     status, reply = call(server, action, body)
     assert (status, list(reply)) == (wanted, ["error"])
+    assert name != "too many pixels" or "32 megapixels" in reply["error"]
 
 
 def test_clients_get_the_answers_of_the_model_on_disk(server, bundle, photos):

@@ -88,6 +88,22 @@ def test_a_request_past_a_limit_is_refused_and_frees_its_place(limit, status, se
     assert call(server, ":predict", GOOD)[0] == 200
 
 
+def test_idle_connections_do_not_fill_the_queue(server, monkeypatch):
+    monkeypatch.setattr(app, "MAX_QUEUED_REQUESTS", 1)
+    with socket.create_connection(("127.0.0.1", urllib3.util.parse_url(server.url).port)) as idle:
+        idle.sendall(b"POST /v1/models/googlenet:predict HTTP/1.1\r\nContent-Length: 9\r\n\r\n")
+        assert [call(server, ":predict", GOOD)[0] for _ in range(3)] == [200] * 3
+
+
+def test_work_that_nobody_waits_for_is_abandoned(copy, monkeypatch):
+    endpoint = local.LocalEndpoint(copy / "serving")
+    monkeypatch.setattr(local, "TIMEOUT_S", -1)
+    with endpoint.watching(), pytest.raises(ServerError, match="took over"):
+        endpoint.predict("serving_default", [RED], None)
+    with pytest.raises(ServerError, match="stopping"):
+        endpoint.predict("serving_default", [RED], None)
+
+
 KEYS = ["instances", "inputs", "b64", "pixels", "image_bytes", "image/encoded"]
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
