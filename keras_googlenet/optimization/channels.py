@@ -68,11 +68,12 @@ def has_only_fast_layers(graph: Graph) -> bool:
         layers.Concatenate,
         layers.Rescaling,
         layers.Flatten,
+        layers.Multiply,
         layers.DepthwiseConv2D,
     )
     return all(
         n.kind in fast
-        or is_tanh(n)
+        or (n.kind is layers.Activation and n.activation in ("tanh", "sigmoid"))
         or (n.is_affine and n.activation in ("linear", "relu", "relu6"))
         for n in graph.nodes
     )

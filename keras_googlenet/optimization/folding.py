@@ -12,7 +12,7 @@ NOISE = (layers.Dropout, layers.GaussianNoise, layers.GaussianDropout, layers.Al
 
 def simplify(graph: Graph) -> Graph:
     """Runs every exact pass. The result ends in logits, which is what the other passes expect."""
-    return to_logits(fuse_activations(fold_batch_norm(drop_noise(graph))))
+    return to_logits(fuse_activations(fold_batch_norm(drop_idle_flatten(drop_noise(graph)))))
 
 
 def drop_noise(graph: Graph) -> Graph:
@@ -23,6 +23,14 @@ def drop_noise(graph: Graph) -> Graph:
             stock and node.kind.__name__.startswith("Rand") and node.kind is not layers.RandomCrop
         )
         if augments or issubclass(node.kind, NOISE):
+            graph = graph.bypass(node.name)
+    return graph
+
+
+def drop_idle_flatten(graph: Graph) -> Graph:
+    """Removes a `Flatten` of what is flat already, which would tie the graph to one input size."""
+    for node in graph.nodes:
+        if node.kind is layers.Flatten and len(graph.shapes[graph[node.name].inputs[0]]) == 1:
             graph = graph.bypass(node.name)
     return graph
 

@@ -57,6 +57,10 @@ class Node:
         return self.config.get("activation")
 
     @property
+    def is_rectified(self) -> bool:
+        return self.activation in ("relu", "relu6")
+
+    @property
     def kernel(self) -> np.ndarray:
         return self.weights[0]
 

@@ -1,9 +1,11 @@
 """Replaces local response normalization, which phones run in float and outside their delegates.
 
 Without LRN the network is lost, since it is what tames the strongest responses. A `tanh` scaled
-for each channel does nearly the same, and is a table look-up in int8.
+for each channel does nearly the same, and is a table look-up in int8. What it misses is that
+strong channels silence their neighbours; a sigmoid gate can put that back.
 """
 
+import math
 from collections.abc import Iterator
 
 import keras
@@ -12,7 +14,7 @@ from keras import layers
 
 from keras_googlenet.models.layers import LocalResponseNormalization
 from keras_googlenet.optimization.channels import readers
-from keras_googlenet.optimization.graph import Graph, Node, build
+from keras_googlenet.optimization.graph import Graph, Node, Slot, build
 from keras_googlenet.training.compiling import cosine_schedule
 from keras_googlenet.training.hardware import compute_policy
 from keras_googlenet.training.progress import Progress
@@ -21,21 +23,31 @@ PATCH = 64
 BATCH = 8
 STEPS, LONG_STEPS = 500, 3000
 RATE = 6e-3
+# With more classes, answers are close calls, and small errors in the stem change them.
+MANY_CLASSES = 100
+# A gate starts nearly open, and closes a little with each neighbour.
+GATE_BIAS, GATE_WEIGHT = 2.0, -0.5
 
 
 def has_lrn(graph: Graph) -> bool:
     return any(node.kind is LocalResponseNormalization for node in graph.nodes)
 
 
-def remove_lrn(graph: Graph, photos: np.ndarray, steps: int = STEPS, seed: int = 0) -> Graph:
+def remove_lrn(graph: Graph, photos: np.ndarray, steps: int | None = None, seed: int = 0) -> Graph:
     """Swaps each LRN for a `tanh`, then trains the layers up to there to give what they gave.
 
     An LRN that does not follow a ReLU convolution, directly or through max pools, is kept.
+
+    With many classes it trains longer, and gates the first LRN, where nine tenths of the error
+    arises. That costs a 1x1 convolution, and the layer before it can no longer be pruned.
     """
+    gated = graph.shapes[graph.output.name][-1] > MANY_CLASSES
+    if steps is None:
+        steps = LONG_STEPS if gated else STEPS
     original, last = graph, None
     for node in original.nodes:
         if node.kind is LocalResponseNormalization and (
-            swapped := _swap(graph, node.name, photos[:16])
+            swapped := _swap(graph, node.name, photos[:16], gated and last is None)
         ):
             graph, last = swapped, node.name
     return (
@@ -45,7 +57,7 @@ def remove_lrn(graph: Graph, photos: np.ndarray, steps: int = STEPS, seed: int =
     )
 
 
-def _swap(graph: Graph, name: str, photos: np.ndarray) -> Graph | None:
+def _swap(graph: Graph, name: str, photos: np.ndarray, gated: bool) -> Graph | None:
     producer = graph[graph[name].inputs[0]]
     while producer.kind is layers.MaxPooling2D and len(graph.consumers(producer.name)) == 1:
         producer = graph[producer.inputs[0]]
@@ -62,13 +74,36 @@ def _swap(graph: Graph, name: str, photos: np.ndarray) -> Graph | None:
         for part in (without.until(place), graph.until(after))
     )
     gain, knee = _fit_tanh(x[:: len(x) // 8000 + 1], y[:: len(x) // 8000 + 1])
+    gain *= 1 + gated * math.exp(-GATE_BIAS)
+    radius = graph[name].config["radius"]
     graph = without.insert_after(place, layers.Activation("tanh", name=name))
     graph = graph.update(producer.with_weights(producer.kernel / knee, producer.bias / knee))
     for reader, offset in found:
         kernel = graph[reader].kernel.copy()
         kernel[..., offset : offset + len(gain), :] *= gain[:, None]
         graph = graph.update(graph[reader].with_weights(kernel, graph[reader].bias))
-    return graph
+    if not gated:
+        return graph
+    # The gate must learn on the range that int8 will leave it.
+    return _add_gate(graph.update(graph[producer.name].configure(activation="relu6")), name, radius)
+
+
+def _add_gate(graph: Graph, name: str, radius: int) -> Graph:
+    """Multiplies a `tanh` by a sigmoid of a 1x1 convolution of its input."""
+    width = graph.shapes[name][-1]
+    distance = abs(np.subtract.outer(np.arange(width), np.arange(width)))
+    kernel = GATE_WEIGHT * ((distance > 0) & (distance <= radius))[None, None]
+    mix = layers.Conv2D(width, 1, name=f"{name}_neighbours")
+    gate = layers.Activation("sigmoid", name=f"{name}_gate")
+    graph = graph.insert_after(name, layers.Multiply(name=f"{name}_gated"))
+    product = graph[f"{name}_gated"]
+    added = (
+        Node.of(mix, graph[name].inputs, (kernel, np.full(width, GATE_BIAS))),
+        Node.of(gate, [mix.name]),
+        product.replace(inputs=(name, gate.name), arguments=(([Slot(0), Slot(1)],), {})),
+    )
+    at = graph.nodes.index(product)
+    return graph.with_nodes((*graph.nodes[:at], *added, *graph.nodes[at + 1 :]))
 
 
 def _fit_tanh(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +121,7 @@ def _train_stem(
     graph: Graph, original: Graph, last: str, photos: np.ndarray, steps: int, seed: int
 ) -> Graph:
     """Fits the stem on small patches, judged by the layers that read it."""
-    judges = [node.name for node in _next_layers(graph, last)]
+    judges = [node.name for node in _next_layers(original, last)]
     side = min(PATCH, *graph.size)
 
     def stem(source: Graph) -> keras.Model:

@@ -131,7 +131,7 @@ def _solve(node: Node, patches: np.ndarray, wanted: np.ndarray) -> Node:
     inverse = scipy.linalg.inv(gram + np.diag(ridge), assume_a="pos").astype(np.float32)
     prior = ridge[:, None].astype(np.float32) * node.kernel.reshape(len(gram), -1)
     kernel, level = inverse @ (patches.T @ wanted + prior), wanted.mean(0)
-    if node.activation == "relu":
+    if node.is_rectified:
         # Where the ReLU is off, any negative value is right: stop spending the fit on those.
         ceiling = np.maximum(wanted, 0)
         floor = np.where(wanted > 0, wanted, np.float32(-np.inf))

@@ -113,7 +113,7 @@ def _moments(
     centred = output - tf.reduce_mean(output, list(range(len(output.shape) - 1)))
     effects = tf.reduce_sum(tf.reshape(centred * gradient, (BATCH, positions, -1)), 1)
     output, gradient = _rows(output), _rows(gradient)
-    active = tf.cast(output > 0, tf.float32) if node.activation == "relu" else 1.0
+    active = tf.cast(output > 0, tf.float32) if node.is_rectified else 1.0
     moments = [
         tf.reduce_mean(output, 0),
         _square(output),

@@ -54,6 +54,7 @@ SHARED_SETTINGS = {
     "Reshape": ("target_shape",),
     "Flatten": (),
     "Add": (),
+    "Multiply": (),
 }
 
 

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from keras import layers
 
 import keras_googlenet as kg
-from keras_googlenet.optimization import folding, lrn, pruning, sensitivity
-from keras_googlenet.optimization.channels import Reader, readers
+from keras_googlenet.conversion.checks import count_partitions
+from keras_googlenet.conversion.tflite import convert
+from keras_googlenet.optimization import folding, lrn, pruning, sensitivity, toolkit
+from keras_googlenet.optimization.channels import Reader, has_only_fast_layers, readers
 from keras_googlenet.optimization.equalization import equalize
 from keras_googlenet.optimization.graph import build, read
 from keras_googlenet.optimization.planning import Plan, Planner
@@ -157,7 +159,9 @@ def test_the_real_network_keeps_its_answers_without_lrn(real_data, real_weights)
     graph = folding.simplify(read(kg.GoogLeNet(weights=real_weights)))
     photos = kg.load_dataset(real_data / "insects").calibration_photos(96, (224, 224))
     without = lrn.remove_lrn(graph, photos[:64], steps=300)
-    assert not lrn.has_lrn(without)
+    assert not lrn.has_lrn(without) and "lrn1_gate" in without.by_name
+    assert has_only_fast_layers(without) and not toolkit.unsupported_layers(without)
+    assert count_partitions(convert(build(without), "int8", photos[:2])) == 1
     assert (
         answers(without, photos[64:]).argmax(1) == answers(graph, photos[64:]).argmax(1)
     ).mean() > 0.8
