@@ -20,6 +20,7 @@ settings.register_profile(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("fuzz", settings.get_profile("quick"), max_examples=3000)
 settings.load_profile("quick")
 
 

@@ -23,7 +23,9 @@ from keras_googlenet.models.auxiliary import main_output
 from keras_googlenet.models.catalog import NETWORKS
 from keras_googlenet.models.googlenet import GoogLeNet
 from keras_googlenet.models.storage import load_model, model_labels, save_model
+from keras_googlenet.optimization.budget import require_consent
 from keras_googlenet.optimization.channels import has_only_fast_layers
+from keras_googlenet.optimization.graph import read
 from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.optimization.rounding import rounding_errors
 from keras_googlenet.optimization.search import class_names, compress
@@ -47,6 +49,7 @@ from keras_googlenet.runtime.workspace import (
     TRAINED_FILE,
 )
 from keras_googlenet.serving.configs import write_configs
+from keras_googlenet.training.fitting import training_record
 
 STAGING_FOLDER = ".staging"
 
@@ -83,7 +86,8 @@ def export(
     if data is not None:
         workspace.require_apart(out, data.inspection.origin if isinstance(data, Dataset) else data)
     if not isinstance(model, keras.Model):
-        name, model = model, _open(model)
+        name, (model, record) = model, _open(model, settings if data is not None else None)
+        training = training or record
         # A file's classes may be in any order, so folder names are no guide to them.
         labels = resolve_labels(labels, model_labels(model), main_output(model).shape[-1], name)
     with workspace.locked(out) as folder:
@@ -105,18 +109,24 @@ def export(
     return report
 
 
-def _open(model: PathLike) -> keras.Model:
+def _open(
+    model: PathLike, compression: ExportOptions | None
+) -> tuple[keras.Model, dict[str, Any] | None]:
+    """Returns the model, and the record of its training if that lies beside it."""
     if bvlc.is_caffe(model):
-        return GoogLeNet(weights=model)
-    if model in NETWORKS and not Path(model).exists():
-        return NETWORKS[str(model)].build(weights="imagenet")
+        return GoogLeNet(weights=model), None
+    if (name := str(model)) in NETWORKS and not Path(model).exists():
+        if compression:
+            require_consent(name, read(NETWORKS[name].build(weights=None)), compression)
+        return NETWORKS[name].build(weights="imagenet"), None
+    workspace.require_readable(Path(model))
     path = Path(model, TRAINED_FILE) if Path(model).is_dir() else Path(model)
     if path.suffix != ".keras" or not path.exists():
         raise UsageError(
             f"Found no model to export at {path}. Expected a .keras file, a bundle folder, "
             "imagenet, or BVLC's .onnx file."
         )
-    return load_model(path)
+    return load_model(path), training_record(path)
 
 
 def _require_ours(folder: Path) -> None:

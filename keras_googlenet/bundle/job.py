@@ -10,10 +10,9 @@ from keras_googlenet.data.sources import PathLike
 from keras_googlenet.errors import UsageError
 from keras_googlenet.models import catalog, pretrained
 from keras_googlenet.optimization import budget, folding
-from keras_googlenet.optimization.graph import Graph, read
+from keras_googlenet.optimization.graph import read
 from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.runtime import workspace
-from keras_googlenet.runtime.cost import PAPER_MACS, describe_excess
 from keras_googlenet.training import distribution
 from keras_googlenet.training.fitting import open_data, train
 from keras_googlenet.training.recipes import Recipe, choose_recipe
@@ -55,7 +54,9 @@ def run(
         if settings.is_tight or size > 224 or width > 1 or model != catalog.DEFAULT:
             start = pretrained.locate(weights, family.download) if weights else None
             network = family.trainable(len(data.labels), start, recipe.normalization, width)
-            _require_budget(folding.simplify(read(network(size, None))), model, settings)
+            graph = folding.simplify(read(network(size, None)))
+            budget.require_consent(model, graph, settings)
+            budget.require_reachable(graph, settings)
         training = train(
             data,
             out,
@@ -65,17 +66,7 @@ def run(
             image_size=size,
             width=width,
             seed=settings.seed,
+            max_macs=settings.mac_budget,
         )
         record = {"settings": training.settings, "history": training.history}
         return export(training.model, out, data, training=record, **dataclasses.asdict(settings))
-
-
-def _require_budget(graph: Graph, model: str, settings: ExportOptions) -> None:
-    # Someone who names a network may not want it cut down, so that takes a budget of their own.
-    chosen = settings.max_macs or settings.max_latency_ms or model == catalog.DEFAULT
-    if graph.macs > settings.mac_budget and not chosen:
-        raise UsageError(
-            f"{describe_excess(model, graph.macs)} Pass --max-macs {PAPER_MACS:.2g} to have it "
-            "compressed to fit."
-        )
-    budget.require_reachable(graph, settings)

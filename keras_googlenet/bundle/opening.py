@@ -114,6 +114,7 @@ def open_ensemble(
     members: list[Predictor] = []
     for model in [models] if isinstance(models, (str, os.PathLike, Predictor)) else models:
         if dense and not isinstance(model, Predictor) and Path(model, KERAS_FILE).exists():
+            require_readable(Path(model))
             model = Path(model, KERAS_FILE)
         if not isinstance(model, Predictor):
             model = open_model(model, labels, timeout=timeout)

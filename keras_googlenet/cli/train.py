@@ -5,6 +5,7 @@ from pathlib import Path
 
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import command_line, print_json, printable
+from keras_googlenet.runtime.cost import PAPER_MACS, round_up
 from keras_googlenet.runtime.workspace import TRAINED_FILE
 
 
@@ -15,6 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     options = flags.training_arguments(arguments)
+    from keras_googlenet.models.catalog import DEFAULT
+    from keras_googlenet.models.cost import count_cost
     from keras_googlenet.training.fitting import train
 
     training = train(
@@ -43,4 +46,6 @@ def execute(arguments: Namespace) -> None:
     data_dir = ["--data-dir", arguments.data_dir] if arguments.data_dir else []
     words = ["export", path, "--data", arguments.data, *data_dir, "--out", arguments.out]
     words += ["--no-mirror"] * (not arguments.mirror)
+    if arguments.model != DEFAULT and (macs := count_cost(training.model).macs) > PAPER_MACS:
+        words += ["--max-macs", f"{round_up(macs):.2g}"]
     print(f"\nNext:\n  {command_line(*words)}")

@@ -73,7 +73,8 @@ def _vgg(configuration: str) -> Network:
 
 def _constrained(configuration: str) -> Network:
     build = functools.partial(constrained.Constrained, configuration)
-    return Network(build, _chain_options, recipes={"paper": "constrained"}, any_size=False)
+    recipes = {"paper": "constrained", "fine-tune": "constrained-fine-tune"}
+    return Network(build, _chain_options, recipes=recipes, any_size=False)
 
 
 NETWORKS = {
@@ -97,3 +98,9 @@ def find_network(name: str) -> Network:
     if name not in NETWORKS:
         raise UsageError(f"No network is named {name!r}. The names are {', '.join(NETWORKS)}.")
     return NETWORKS[name]
+
+
+def family_recipes(model: keras.Model) -> Mapping[str, str]:
+    """Returns the recipes of the family that built a model, which its name's first word gives."""
+    family = model.name.partition("_")[0]
+    return next((n.recipes for name, n in NETWORKS.items() if name.partition("-")[0] == family), {})

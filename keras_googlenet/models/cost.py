@@ -5,6 +5,7 @@ import math
 import keras
 from keras import layers
 
+from keras_googlenet.errors import UsageError
 from keras_googlenet.models.auxiliary import main_output
 from keras_googlenet.runtime.cost import Cost, LayerCost
 
@@ -38,7 +39,13 @@ def count_cost(model: keras.Model) -> Cost:
     def trace(function: keras.Function, inputs: list[keras.KerasTensor]) -> list[keras.KerasTensor]:
         return function._run_through_graph(inputs, lambda op: op, call_fn=record)
 
-    trace(keras.Function(model.inputs, [main_output(model)]), model.inputs)
+    inputs = getattr(model, "inputs", None) or []
+    if not inputs or any(None in tensor.shape[1:] for tensor in inputs):
+        raise UsageError(
+            "A model's cost needs an input of a fixed size. Its inputs are "
+            f"{[tuple(tensor.shape[1:]) for tensor in inputs]}."
+        )
+    trace(keras.Function(inputs, [main_output(model)]), inputs)
     return Cost(tuple(rows))
 
 

@@ -15,6 +15,7 @@ from keras_googlenet.errors import UsageError
 from keras_googlenet.models.auxiliary import MAIN
 from keras_googlenet.models.storage import attach_labels, load_model, model_labels
 from keras_googlenet.runtime.labels import Labels, imagenet_labels
+from keras_googlenet.runtime.progress import logger
 
 Source = str | os.PathLike[str]
 Layers = dict[str, list[np.ndarray]]
@@ -107,6 +108,11 @@ def load_weights(
     expected = set(some or [*stored, *(layer.name for layer in model.layers if layer.weights)])
     if any(name.startswith(BACKBONE) for name in expected - loaded):
         raise _mismatch(path)
+    if HEAD[0] in stored.keys() - loaded:
+        logger.warning(
+            "The dense layers in %s were trained for another input size, so they start afresh.",
+            path.name,
+        )
     for layer in model.layers:  # After a warm start every layer must learn, so none is marked.
         vars(layer)["_pretrained"] = not some and layer.name in loaded - {MAIN}
 

@@ -7,30 +7,33 @@ import numpy as np
 
 from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.errors import UsageError
+from keras_googlenet.models import catalog
 from keras_googlenet.optimization import lrn, sensitivity
 from keras_googlenet.optimization.graph import Graph, build
 from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.optimization.planning import Planner
 from keras_googlenet.runtime.classifier import Classifier
-from keras_googlenet.runtime.cost import round_up
+from keras_googlenet.runtime.cost import PAPER_MACS, describe_excess, round_up
 from keras_googlenet.runtime.images import MIN_SIZE, Size
 from keras_googlenet.runtime.labels import UNNAMED
 from keras_googlenet.runtime.latency import describe_machine, inference, time_interleaved
 
 SIZE_STEP = 16
+TIMED_RUNS = 100
 LATENCY_MARGIN = 0.95
 # Any network can be brought to this share of its MACs, so such a budget needs no trial.
 SURELY_REACHABLE = 0.2
 
 
-def measure_latency(content: bytes, runs: int = 40) -> float:
-    """Returns a file's median milliseconds for one image on one thread."""
-    return time_interleaved([inference(Classifier(content, UNNAMED))], runs)[0].p50_ms
+def measure_latencies(*contents: bytes) -> list[float]:
+    """Returns each file's median milliseconds for one image on one thread, timed in turns."""
+    calls = [inference(Classifier(content, UNNAMED)) for content in contents]
+    return [latency.p50_ms for latency in time_interleaved(calls, TIMED_RUNS)]
 
 
 def graph_latency(graph: Graph, quantization: str) -> float:
     """Times a graph's shape. Its weights do not matter, so noise calibrates it."""
-    return measure_latency(convert(build(graph), quantization, _noise(graph.size)))
+    return measure_latencies(convert(build(graph), quantization, _noise(graph.size)))[0]
 
 
 def full_size(graph: Graph, options: ExportOptions) -> Size:
@@ -52,6 +55,16 @@ def size_for(graph: Graph, options: ExportOptions, macs: float, share: float) ->
     scale = max(math.sqrt(macs / (share * graph.macs)), MIN_SIZE / min(size))
     height, width = (min(side, round(side * scale / SIZE_STEP) * SIZE_STEP) for side in size)
     return height, width
+
+
+def require_consent(name: str, graph: Graph, options: ExportOptions) -> None:
+    """Refuses to cut down a network that the user named, unless they gave a budget for it."""
+    macs = graph.resized(full_size(graph, options)).macs
+    if name != catalog.DEFAULT and options.max_macs is None and macs > PAPER_MACS:
+        raise UsageError(
+            f"{describe_excess(name, macs)} Pass --max-macs {PAPER_MACS:.2g} to have it "
+            "compressed to fit."
+        )
 
 
 def require_reachable(graph: Graph, options: ExportOptions) -> None:

@@ -12,7 +12,7 @@ from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.data.dataset import Dataset
 from keras_googlenet.errors import UsageError
 from keras_googlenet.optimization import lrn, sensitivity, toolkit
-from keras_googlenet.optimization.budget import measure_latency
+from keras_googlenet.optimization.budget import measure_latencies
 from keras_googlenet.optimization.distillation import BATCH, Teacher
 from keras_googlenet.optimization.equalization import equalize
 from keras_googlenet.optimization.graph import Graph, build
@@ -35,8 +35,6 @@ DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 200, 20
 # Distillation cannot recover an expected drop above this.
 HOPELESS_DROP = 0.03
 TOOLKIT_BATCHES = 32
-# With more classes, answers are close calls, and small errors in the stem change them.
-MANY_CLASSES = 100
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,7 +69,7 @@ class Candidate:
     ) -> "Candidate":
         content = convert(build(graph), quantization, photos)
         return cls(
-            graph, content, steps, read_contents(content).cost.macs, measure_latency(content)
+            graph, content, steps, read_contents(content).cost.macs, measure_latencies(content)[0]
         )
 
     @property
@@ -109,10 +107,8 @@ class Workshop:
         if not lrn.has_lrn(self._trained):
             return self._trained
         logger.info("Removing LRN")
-        steps = lrn.LONG_STEPS if self.reference.shape[1] > MANY_CLASSES else lrn.STEPS
-        return lrn.remove_lrn(
-            self._trained, self.photos(self._trained.size), steps, self.options.seed
-        )
+        photos = self.photos(self._trained.size)
+        return lrn.remove_lrn(self._trained, photos, seed=self.options.seed)
 
     def score(self, model: Predictor) -> np.ndarray:
         return np.array(list(self.data.probabilities(model, self.validation)))

@@ -192,14 +192,14 @@ def _search(workshop: Workshop, graph: Graph, options: ExportOptions) -> list[Ca
     # A network that is small to begin with is left whole if it fits.
     verifiable = len(workshop.validation) >= MIN_VALIDATION
     shares = LADDER if verifiable and full > LADDER[0] * PAPER_MACS else LADDER[-1:]
-    candidates = []
+    candidates: list[Candidate] = []
     rungs = sorted({min(share * full, most) for share in shares})
     while rungs:
         candidate = workshop.make(size, rungs.pop(0), last_resort=not rungs)
         if candidate is None:  # So far off that the next rung will not do either.
             rungs = rungs[1:] or rungs
             continue
-        candidates.append(candidate)
+        candidates = _add(candidates, candidate)
         if _matches_trained(candidate, options.noise_drop):
             break  # As good as the trained model, so no larger one can be better.
     return _with_one_that_fits(candidates, workshop, options)
@@ -210,11 +210,11 @@ def _descend(
 ) -> list[Candidate]:
     """Starts at the budget, and goes smaller for as long as that costs nothing."""
     shares: dict[tuple[int, int], float] = {}
-    candidates = []
+    candidates: list[Candidate] = []
     for share in SHARES_AT_SIZE:
         if (size := budget.size_for(graph, options, most, share)) not in shares:
             shares[size] = share
-            candidates.append(_make(workshop, size, most))
+            candidates = _add(candidates, _make(workshop, size, most))
             if _matches_trained(candidates[-1], options.noise_drop / 2):
                 break
     candidates = _with_one_that_fits(candidates, workshop, options)
@@ -222,7 +222,8 @@ def _descend(
     share = min(share, SHRINK_SHARE)
     for _ in range(sum(len(workshop.validation) >= count for count in VALIDATION_FOR_STEPS)):
         most *= SHRINK
-        candidates.append(_make(workshop, budget.size_for(graph, options, most, share), most))
+        size = budget.size_for(graph, options, most, share)
+        candidates = _add(candidates, _make(workshop, size, most))
         if choose(candidates, workshop.truths, options) is not candidates[-1]:
             break
     return candidates
@@ -238,8 +239,15 @@ def _with_one_that_fits(
             over = max(
                 last.macs / options.mac_budget, last.latency_ms / (options.max_latency_ms or np.inf)
             )
-            candidates.append(_make(workshop, last.graph.size, last.macs / over**2))
+            candidates = _add(candidates, _make(workshop, last.graph.size, last.macs / over**2))
     return candidates
+
+
+def _add(candidates: list[Candidate], new: Candidate) -> list[Candidate]:
+    """Times all of them again, since a machine drifts by more than candidates differ."""
+    every = [*candidates, new]
+    times = budget.measure_latencies(*(candidate.content for candidate in every))
+    return [dataclasses.replace(c, latency_ms=ms) for c, ms in zip(every, times, strict=True)]
 
 
 def _make(workshop: Workshop, size: tuple[int, int], macs: float) -> Candidate:

@@ -4,6 +4,7 @@ import io
 import os
 import queue
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -61,7 +62,12 @@ class Classifier(Predictor):
                 "of 0-255. Export it with the normalisation inside the model."
             )
         self.size = (shapes[0][1], shapes[0][2])
-        self.labels = resolve_labels(labels, embedded_labels(model, name), shapes[1][1], name)
+        carried = embedded_labels(model, name)
+        if labels is None and carried is None and LABELS_FILE.encode() in model:
+            raise UsageError(
+                f"{name} is damaged: the labels at its end are cut off or broken. Copy it again."
+            )
+        self.labels = resolve_labels(labels, carried, shapes[1][1], name)
         self._idle: queue.SimpleQueue[Interpreter] = queue.SimpleQueue()
         self._idle.put(interpreter)
 
@@ -134,6 +140,7 @@ def embedded_labels(content: bytes, name: object) -> Labels | None:
     """Returns the labels in the zip archive that TFLite metadata appends to a model."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            return parse_labels(archive.read(LABELS_FILE), name)
-    except (zipfile.BadZipFile, KeyError):
+            text = archive.read(LABELS_FILE)
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError, RuntimeError):
         return None
+    return parse_labels(text, name)

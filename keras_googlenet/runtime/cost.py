@@ -12,10 +12,10 @@ def round_up(value: float) -> float:
     return math.ceil(value / unit) * unit
 
 
-def describe_excess(name: str, macs: int) -> str:
+def describe_excess(name: str, macs: int, budget: float = PAPER_MACS) -> str:
     return (
-        f"{name} has {macs:,} MACs, which is over the budget of {PAPER_MACS:,.0f}. "
-        f"--max-macs {round_up(macs):.2g} raises the budget to fit it."
+        f"{name} has {macs:,} MACs, which is over the budget of {budget:,.0f}. "
+        f"--max-macs {round_up(macs):.2g} raises the budget of `run` or `export` to fit it."
     )
 
 

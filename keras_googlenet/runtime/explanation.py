@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from keras_googlenet.errors import UsageError
 from keras_googlenet.runtime import images
 from keras_googlenet.runtime.prediction import Predictor
 
@@ -32,6 +33,8 @@ def explain(model: Predictor, image: images.Source, label: str | None = None) ->
 
 def save_new(picture: Image.Image, folder: Path, stem: str) -> Path:
     """Saves a PNG under the first name that is free, so that nothing is replaced."""
+    if folder.is_file():
+        raise UsageError(f"--out {folder} is a file. Give a folder for the pictures.")
     folder.mkdir(parents=True, exist_ok=True)
     names = (f"{stem[:100]}-cam{n if n > 1 else ''}.png" for n in itertools.count(1))
     path = next(folder / name for name in names if not (folder / name).exists())

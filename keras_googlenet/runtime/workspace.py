@@ -76,8 +76,12 @@ def install_trained(source: Path, folder: Path) -> None:
     target = folder / TRAINED_FILE
     with replacing(target) as partial:
         shutil.copyfile(source, partial)
-        if target.exists() and (earlier := _weights_checksum(target)) != _weights_checksum(source):
-            target.replace(target.with_stem(f"{target.stem}-{earlier:08x}"))
+        if target.exists() and not have_same_weights(source, target):
+            target.replace(target.with_stem(f"{target.stem}-{_weights_checksum(target):08x}"))
+
+
+def have_same_weights(first: Path, second: Path) -> bool:
+    return _weights_checksum(first) == _weights_checksum(second)
 
 
 def _weights_checksum(path: Path) -> int:

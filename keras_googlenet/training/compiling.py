@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from keras_googlenet.models.catalog import DEFAULT, NETWORKS
+from keras_googlenet.models.catalog import family_recipes
 from keras_googlenet.models.layers import (
     FusedBatchNormalization,
     LocalResponseNormalization,
@@ -51,8 +51,7 @@ def compile_model(
         steps_per_epoch: `len(data.train)`.
     """
     every_layer = model._flatten_layers(include_self=False)
-    family = NETWORKS.get(model.name.replace("_", "-"), NETWORKS[DEFAULT])
-    recipe = choose_recipe(recipe, any(map(is_pretrained, every_layer)), family.recipes)
+    recipe = choose_recipe(recipe, any(map(is_pretrained, every_layer)), family_recipes(model))
     untouched = all(layer.trainable for layer in every_layer)
     for layer in every_layer:
         if untouched and is_pretrained(layer) and layer.name.startswith(recipe.frozen):

@@ -59,6 +59,7 @@ def train(
     seed: int = 0,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     data_dir: PathLike | None = None,
+    max_macs: float = PAPER_MACS,
 ) -> Training:
     """Trains a network, with its auxiliary heads if it has any, and writes `out/trained.keras`.
 
@@ -75,6 +76,8 @@ def train(
         seed: Fixes the starting weights, the order and the views.
         callbacks: More Keras callbacks.
         data_dir: Where TFDS keeps its sets.
+        max_macs: The budget that you will export with. Another network that is over it gets a
+            warning before it trains.
 
     Raises:
         UsageError: If the data cannot be trained on, or `out` is in use or holds another run.
@@ -113,7 +116,7 @@ def train(
             keras.utils.set_random_seed(seed)
             with strategy.scope():
                 learner = network(recipe.view_size(size) if family.any_size else size, start)
-            _warn_if_over_budget(model, learner, size)
+            _warn_if_over_budget(model, learner, size, max_macs)
             if writes:
                 folder.mkdir(exist_ok=True)
                 write_json(folder / SETTINGS_FILE, settings)
@@ -127,6 +130,16 @@ def train(
             workspace.install_trained(finished, Path(out))
             (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     return Training(trained, history, settings)
+
+
+def training_record(model: Path) -> dict[str, Any] | None:
+    """Returns the settings and history of the run beside a `.keras` file, if that run made it."""
+    folder = model.parent / workspace.TRAINING_FOLDER
+    finished = folder / FINISHED_FILE
+    if not finished.exists() or not workspace.have_same_weights(finished, model):
+        return None
+    settings = workspace.read_versioned(folder / SETTINGS_FILE)
+    return {"settings": settings, "history": read_history(folder)}
 
 
 def open_data(data: Dataset | PathLike, out: PathLike, data_dir: PathLike | None) -> Dataset:
@@ -158,11 +171,11 @@ def _require_same_run(folder: Path, settings: dict[str, Any]) -> None:
         )
 
 
-def _warn_if_over_budget(name: str, learner: keras.Model, size: int) -> None:
+def _warn_if_over_budget(name: str, learner: keras.Model, size: int, budget: float) -> None:
     if name != catalog.DEFAULT:
         macs = round(count_cost(learner).macs * (size / learner.input_shape[1]) ** 2)
-        if macs > PAPER_MACS:
-            logger.warning("%s Export compresses to its budget.", describe_excess(name, macs))
+        if macs > budget:
+            logger.warning("%s Otherwise it is compressed.", describe_excess(name, macs, budget))
 
 
 def _differs(stored: Any, given: Any) -> bool:

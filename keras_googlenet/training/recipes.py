@@ -98,6 +98,7 @@ VGG = Recipe(
     balance_classes=False,
     normalization=None,
 )
+CHAIN_FINE_TUNE = Recipe(views=13_000, epoch_range=(3, 20), learning_rate=1e-3)
 RECIPES = {
     "fine-tune": Recipe(
         views=13_000,
@@ -132,12 +133,10 @@ RECIPES = {
             ("vgg-jittered", (256, 512), 0.001),
         )
     },
-    "vgg-fine-tune": Recipe(
-        views=13_000,
-        epoch_range=(3, 20),
-        learning_rate=1e-3,
-        frozen=("conv1", "conv2", "conv3", "conv4", "fc6"),
+    "vgg-fine-tune": dataclasses.replace(
+        CHAIN_FINE_TUNE, frozen=("conv1", "conv2", "conv3", "conv4", "fc6")
     ),
+    "constrained-fine-tune": dataclasses.replace(CHAIN_FINE_TUNE, frozen=("conv1", "conv2")),
     "constrained": dataclasses.replace(
         VGG,
         epochs=75,

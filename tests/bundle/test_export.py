@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import subprocess
@@ -6,6 +7,8 @@ import sys
 import keras
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import keras_googlenet as kg
@@ -182,3 +185,28 @@ def test_the_plain_python_example_agrees_with_predict(bundle, photos):
     ).stdout.split()
     best = kg.Classifier(bundle).predict(photo)[0]
     assert (label, float(probability)) == (best.label, pytest.approx(best.probability, abs=0.02))
+
+
+def test_unusual_keras_models_get_an_answer_or_a_message(tmp_path):
+    def network(*shapes):
+        inputs = [keras.Input(shape) for shape in shapes]
+        x = keras.layers.Conv2D(4, 3)(keras.layers.Concatenate()(inputs))
+        x = keras.layers.Flatten()(keras.layers.GlobalAveragePooling2D()(x))
+        return keras.Model(inputs, keras.layers.Dense(2, "softmax")(x))
+
+    dense = kg.DenseEvaluation(network((64, 64, 3)), ["a", "b"])
+    assert len(dense.predict(np.zeros((80, 90, 3), np.uint8))) == 2
+    with pytest.raises(kg.UsageError, match="fixed size"):
+        kg.count_cost(network((None, None, 3)))
+    network((64, 64, 3), (64, 64, 3)).save(tmp_path / "two.keras")
+    with pytest.raises(kg.UsageError, match="one image input"):
+        kg.open_model(tmp_path / "two.keras", ["a", "b"])
+
+
+@given(st.integers(1, 900), st.binary(max_size=4))
+def test_damage_to_the_labels_never_changes_them(bundle, back, junk):
+    content = (bundle / "model.tflite").read_bytes()
+    at = len(content) - back % (len(content) - content.rindex(b"PK\3\4"))
+    damaged = content[:at] + junk + content[at + len(junk) :] * bool(junk)
+    with contextlib.suppress(kg.UsageError):
+        assert kg.Classifier(damaged).labels == ("blue", "green", "red")

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import keras_googlenet as kg
 from tests.support import command, command_json, write_classes
 
 
@@ -37,6 +38,8 @@ def test_run_end_to_end(photos, tmp_path):
     assert not report["training"]["settings"]["augmentation"]["flip"]
     again = command("train", photos, *words)
     assert "finished already" in again.stderr and f"'{out}'" in again.stdout
+    other = kg.export(out, tmp_path / "other", quantization="float16")
+    assert other.training["history"] == report["training"]["history"]
 
 
 def test_summary_of_the_papers_network():
@@ -95,6 +98,17 @@ def test_a_bad_photo_is_named_and_the_others_are_classified(bundle, tmp_path):
         ("predict cut.tflite photo.jpg", "damaged"),
         ("predict photo.jpg photo.jpg", "not a model"),
         ("predict newer photo.jpg", "Upgrade"),
+        ("predict newer photo.jpg --dense", "Upgrade"),
+        ("predict tail.tflite photo.jpg", "cut off"),
+        ("predict good photo.jpg --explain --out photo.jpg", "is a file"),
+        ("evaluate newer .", "Upgrade"),
+        ("benchmark newer", "Upgrade"),
+        ("summary newer", "Upgrade"),
+        ("serve newer", "Upgrade"),
+        ("serve missing", "holds no export"),
+        ("serve good --port 99999 --engine builtin", "port"),
+        ("check missing", "not a folder"),
+        ("export newer --out x", "Upgrade"),
         ("predict good missing.jpg", "No such file"),
         ("predict good photo.jpg --labels missing.txt", "missing.txt"),
         ("predict good photo.jpg --top 0", "--top"),
@@ -117,7 +131,9 @@ def test_a_mistake_gets_one_line(words, message, bundle, photos, tmp_path):
     (tmp_path / "empty.tflite").touch()
     for kind in ("tflite", "keras"):
         (tmp_path / f"cut.{kind}").write_bytes((bundle / f"model.{kind}").read_bytes()[:9000])
+    (tmp_path / "tail.tflite").write_bytes((bundle / "model.tflite").read_bytes()[:-30])
     write_classes(tmp_path, 1, {"newer": "red"})
+    (tmp_path / "newer/model.keras").symlink_to(bundle / "model.keras")
     (tmp_path / "newer/report.json").write_text('{"format_version": 99}')
     result = command(*words.split(), ok=False, cwd=tmp_path)
     assert result.stdout == "" and len(result.stderr.splitlines()) == 1

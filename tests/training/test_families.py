@@ -29,10 +29,27 @@ def test_each_family_learns_and_exports_to_int8(name, recipe, data, tmp_path):
         kg.train(data, tmp_path, model="vgg-b", weights=None, recipe=recipe, width=1 / 16)
 
 
-def test_a_network_over_the_budget_is_told_so_before_training(data, tmp_path):
+@pytest.mark.parametrize("budget", [{}, {"max_latency_ms": 500}])
+def test_a_network_over_the_budget_is_told_so_before_training(budget, data, tmp_path):
     with pytest.raises(kg.UsageError, match=r"over the budget.*--max-macs \d\.\de\+09 raises"):
-        kg.run(data, tmp_path, model="vgg-e", weights=None, image_size=448, width=0.2)
+        kg.run(data, tmp_path, model="vgg-e", weights=None, image_size=448, width=0.2, **budget)
     assert not (tmp_path / "training").exists()
+
+
+def test_export_does_not_cut_down_a_named_network_unasked(data, tmp_path):
+    with pytest.raises(kg.UsageError, match="over the budget"):
+        kg.export("googlenet-projections-only", tmp_path, data)
+
+
+def test_he_and_suns_networks_compile_with_their_own_recipes(tmp_path, caplog):
+    model = kg.Constrained("a", None, (96, 96, 3), 3, width=1 / 16)
+    model.save(tmp_path / "a.keras")
+    kg.compile_model(model, "paper", epochs=75, steps_per_epoch=1)
+    assert model.optimizer._learning_rate.boundaries == [9, 69]
+    tuned = kg.Constrained("a", tmp_path / "a.keras", (64, 64, 3), 3, width=1 / 16)
+    assert "another input size" in caplog.text
+    kg.compile_model(tuned)
+    assert [tuned.get_layer(name).trainable for name in ("conv2_1", "conv3_1")] == [False, True]
 
 
 def test_the_paper_recipe_is_the_familys_own():
