@@ -18,7 +18,7 @@ from pathlib import Path
 BUDGETS = {
     "flowers-450M": ["--max-macs", "4.5e8"],
     "flowers-300M": ["--max-macs", "3e8"],
-    "flowers-6ms": ["--max-latency-ms", "6"],
+    "flowers-1ms": ["--max-latency-ms", "1"],
 }
 
 
