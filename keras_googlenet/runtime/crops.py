@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image
 
 from keras_googlenet.errors import UsageError, require_range
 from keras_googlenet.runtime import images
+from keras_googlenet.runtime.parallel import core_count
 from keras_googlenet.runtime.prediction import Predictor
 
 # The short sides for a 224x224 input. They scale with the model's input.
@@ -32,6 +34,8 @@ class MultiCrop(Predictor):
         self.model, self.crops = model, crops
         self.labels, self.size = model.labels, model.size
         self._zooms = zooms(model.size, scales, SCALES[crops])
+        # One pool for all callers: a single photo fills the cores, and many do not overfill them.
+        self._pool = ThreadPoolExecutor(core_count())
 
     def prepare(self, image: images.Source) -> list[np.ndarray]:
         photo = images.decode(image, round(max(self.size) * max(self._zooms)))
@@ -41,8 +45,8 @@ class MultiCrop(Predictor):
     def run(self, batch: Sequence[list[np.ndarray]]) -> np.ndarray:
         step, rows = max(self.model.batch_size, 8), []
         for crops in batch:
-            answers = [self.model.run(crops[i : i + step]) for i in range(0, len(crops), step)]
-            rows.append(np.concatenate(answers).mean(0))
+            chunks = (crops[i : i + step] for i in range(0, len(crops), step))
+            rows.append(np.concatenate(list(self._pool.map(self.model.run, chunks))).mean(0))
         return np.array(rows)
 
     def _views(self, photo: Image.Image, zoom: float) -> Iterator[np.ndarray]:
