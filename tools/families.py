@@ -6,7 +6,9 @@ Each has 1000 classes and random weights, and is converted whole, with any LRN r
 """
 
 import contextlib
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -28,15 +30,22 @@ NAMES = (
 )
 
 
-def main():
+def export(name):
     noise = np.random.default_rng(0).integers(256, size=(1, 224, 224, 3), dtype=np.uint8)
+    model = kg.NETWORKS[name].build(weights=None)
+    graph = lrn.remove_lrn(folding.simplify(read(model)), noise, steps=0)
+    with contextlib.redirect_stdout(sys.stderr):
+        return kg.count_cost(model), convert(build(graph), "int8", noise)
+
+
+def main():
     names, rows, calls = sys.argv[1:] or NAMES, [], []
-    for name in names:
-        model = kg.NETWORKS[name].build(weights=None)
-        graph = lrn.remove_lrn(folding.simplify(read(model)), noise, steps=0)
-        with contextlib.redirect_stdout(sys.stderr):
-            content = convert(build(graph), "int8", noise)
-        cost = kg.count_cost(model)
+    # A process for each, since TensorFlow keeps gigabytes of each VGG that it converts.
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        exports = list(pool.map(export, names))
+    for name, (cost, content) in zip(names, exports, strict=True):
         rows.append(f"`{name}` | {cost.weights:,} | {cost.macs:,} | {len(content) / 1e6:.1f}")
         calls.append(inference(kg.Classifier(content, UNNAMED)))
     print(f"{describe_machine()}\n\n| Network | Weights | MACs | MB | ms | x {names[0]}'s time |")

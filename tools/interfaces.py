@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
 import keras_googlenet as kg
@@ -26,13 +27,16 @@ def python(*words):
     """Runs a process, and returns a remark on its cores and memory."""
     start = time.perf_counter()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    _, status, usage = os.wait4(
-        subprocess.Popen([sys.executable, *map(str, words)], **quiet).pid, 0
-    )
+    child, peak = psutil.Popen([sys.executable, *map(str, words)], **quiet), 0
+    # Sampled, since the child's `ru_maxrss` starts from this process's.
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        peak = max(peak, child.memory_info().rss)
+        time.sleep(0.005)
+    _, status, usage = ended
     if status:
         sys.exit(f"{words} failed")
     cores = (usage.ru_utime + usage.ru_stime) / (time.perf_counter() - start)
-    return f"{cores:.1f} cores, {usage.ru_maxrss / 1024:.0f} MB"
+    return f"{cores:.1f} cores, {peak / 1e6:.0f} MB"
 
 
 def command(*words):
@@ -97,7 +101,7 @@ def main(bundle, folder):
         f"`check`, {len(files):,} photos": command("check", folder),
     }
     ideal = len(files) / len(sample) / core_count()
-    compare("Decoding and inference alone, divided among the cores", folders, 1, ideal)
+    compare("Decoding and inference alone, divided among the cores", folders, 3, ideal)
 
 
 if __name__ == "__main__":
