@@ -1,5 +1,6 @@
 """Decides whether a compressed model may be published."""
 
+import dataclasses
 from pathlib import Path
 
 import keras
@@ -55,21 +56,14 @@ def verify(
     )
     remedy = f"{worst}Use --quantization float16, give more photos, or raise --max-accuracy-drop."
     name = f"Quantization stays within --max-accuracy-drop {100 * allowed:g}"
-    checks.append(
-        Check(
-            name,
-            compression.quantization.is_within(allowed),
-            compression.quantization.describe(),
-            remedy,
-        )
-    )
+    checks.append(_check_drop(name, compression.quantization, allowed, remedy))
     if compression.bounds_total_drop:
         name = f"The whole export stays within --max-accuracy-drop {100 * allowed:g}"
         shrunk = (
             "lower --sparsity or raise --clusters, " if options.sparsity or options.clusters else ""
         )
         remedy = f"Raise the budget, {shrunk}give more photos, or raise --max-accuracy-drop."
-        checks.append(Check(name, total.is_within(allowed), total.describe(), remedy))
+        checks.append(_check_drop(name, total, allowed, remedy))
     if total.has_labels:
         checks.append(_beats_guessing(compression))
     return checks
@@ -77,13 +71,23 @@ def verify(
 
 def confirm_on_test(change: Comparison, options: ExportOptions) -> Check:
     """Warns of a loss that validation missed. It only warns, since `test` decides nothing."""
-    return Check(
+    check = _check_drop(
         "The test photos show no larger loss",
-        change.is_within(options.allowed_drop),
-        change.describe(),
+        change,
+        options.allowed_drop,
         "Validation missed this. Add a larger val folder, or lower --max-accuracy-drop.",
-        required=False,
     )
+    # A warning needs less proof than a refusal: that there is a loss, not that it is too large.
+    if change.drop > options.allowed_drop and not change.is_within(0):
+        check = dataclasses.replace(check, passed=False, detail=change.describe())
+    return dataclasses.replace(check, required=False)
+
+
+def _check_drop(name: str, change: Comparison, allowed: float, remedy: str) -> Check:
+    passed, detail = change.is_within(allowed), change.describe()
+    if passed and change.drop > allowed:
+        detail += ". That is over the limit, but within the noise of so few photos"
+    return Check(name, passed, detail, remedy)
 
 
 def _beats_guessing(compression: Compression) -> Check:
