@@ -53,6 +53,7 @@ def plot(path, latency, accuracy):
 
     figure = Figure((8, 4.2), layout="constrained")
     axes = figure.subplots()
+    slowest_line = max(ms for name, ms in latency.items() if name not in accuracy)
     for index, (name, ms) in enumerate(latency.items()):
         if name in accuracy:
             axes.scatter(
@@ -72,13 +73,13 @@ def plot(path, latency, accuracy):
         else:
             axes.axvline(ms, color="#c64600", linestyle=":", linewidth=1)
             axes.text(
-                ms,
+                ms * (1.01 if ms == slowest_line else 0.99),
                 0.02,
                 name,
                 rotation=90,
                 fontsize=7,
                 color="#c64600",
-                ha="right",
+                ha="left" if ms == slowest_line else "right",
                 transform=axes.get_xaxis_transform(),
             )
     axes.set(
