@@ -1,19 +1,29 @@
 """Traces a model for inference, with its weights as constants."""
 
+import math
 from typing import Any
 
 import keras
 import tensorflow as tf
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+# TensorFlow copies a graph's constants dozens of times, so VGG's dense layers would take 20 GB.
+MAX_CONSTANT_VALUES = 4_000_000
 
 
 def freeze(model: keras.Model, pixels: tf.TensorSpec) -> Any:
     """Returns a concrete function from `pixels` to a list of the model's one output.
 
-    With weights in variables, oneDNN runs a batch of one through its reference convolution,
-    which is hundreds of times slower.
+    With a kernel in a variable, oneDNN runs a batch of one through its reference convolution,
+    which is hundreds of times slower. Only large dense layers stay in variables.
     """
-    function = tf.function(
-        lambda image: model(tf.cast(image, tf.float32), training=False), autograph=False
-    )
-    return convert_variables_to_constants_v2(function.get_concrete_function(pixels))
+    values = [
+        (weight, weight.numpy())
+        for weight in model.weights
+        if weight.ndim == 4 or math.prod(weight.shape) <= MAX_CONSTANT_VALUES
+    ]
+
+    def answer(image: tf.Tensor) -> list[tf.Tensor]:
+        with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in values]):
+            return list(tf.nest.flatten(model(tf.cast(image, tf.float32), training=False)))
+
+    return tf.function(answer, autograph=False).get_concrete_function(pixels)
