@@ -104,7 +104,8 @@ def time_both(model, batches):
 
 def input_pipeline(arguments):
     data = kg.load_dataset(arguments.data)
-    for name, recipe in kg.RECIPES.items():
+    for name in ("fine-tune", "scratch", "paper"):
+        recipe = kg.RECIPES[name]
         size = (recipe.view_size(224),) * 2
         stem = {"stem": "plain"} if recipe.frozen else {"normalization": recipe.normalization}
         model = kg.GoogLeNet(
