@@ -11,10 +11,9 @@ import os
 
 import numpy as np
 
-from keras_googlenet.bundle.opening import open_ensemble, open_model
+from keras_googlenet.bundle.opening import open_ensemble
 from keras_googlenet.data.sources import list_photos
 from keras_googlenet.runtime.evaluation import tally
-from keras_googlenet.runtime.prediction import Ensemble
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
@@ -32,8 +31,8 @@ def main():
     arguments = parser.parse_args()
     splits = list_photos(arguments.data).splits
     photos = (splits.get("test") or splits.get("validation") or splits["train"])[:: arguments.every]
-    models = [open_model(path) for path in arguments.models]
-    labels = Ensemble(models).labels
+    models = arguments.models
+    labels = open_ensemble(models).labels
 
     def answers(**options):
         members = (open_ensemble(model, **options) for model in models)
