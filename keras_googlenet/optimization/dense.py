@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.conversion.predictors import describe_keras
 from keras_googlenet.errors import UsageError
 from keras_googlenet.optimization import folding
@@ -62,7 +61,11 @@ class DenseEvaluation(Predictor):
         self._zooms = crops.zooms(self.size, scales, crops.SCALES[150])
         graph, open_size = to_convolutions(folding.simplify(read(model))), (None, None)
         graph = dataclasses.replace(folding.to_probabilities(graph), size=open_size)  # type: ignore[arg-type]
-        self._function = freeze(build(graph), tf.TensorSpec((1, *open_size, 3), tf.uint8))
+        network = build(graph)
+        # Not frozen: VGG's head is too large for constants, and a pair is no batch of one.
+        self._function = tf.function(
+            lambda pair: network(tf.cast(pair, tf.float32), training=False), autograph=False
+        ).get_concrete_function(tf.TensorSpec((2, *open_size, 3), tf.uint8))
 
     def prepare(self, image: images.Source) -> list[np.ndarray]:
         photo, views = images.decode(image, round(max(self.size) * max(self._zooms))), []
@@ -71,11 +74,9 @@ class DenseEvaluation(Predictor):
             height, width = (min(side, MAX_ASPECT * min(full)) for side in full)
             corner = (full[0] - height) // 2, (full[1] - width) // 2
             pixels = np.asarray(images.cut(photo, full, corner, (height, width)))
-            views += [pixels, pixels[:, ::-1]]
+            views.append(np.stack([pixels, pixels[:, ::-1]]))
         return views
 
     def run(self, batch: Sequence[Any]) -> np.ndarray:
-        answers = [
-            [self._function(tf.constant(v[None]))[0].numpy()[0] for v in views] for views in batch
-        ]
-        return np.mean(answers, axis=1)
+        answers = [[self._function(tf.constant(pair)).numpy() for pair in views] for views in batch]
+        return np.mean(answers, axis=(1, 2))
