@@ -1,6 +1,5 @@
 """Decides whether a compressed model may be published."""
 
-import dataclasses
 from pathlib import Path
 
 import keras
@@ -71,23 +70,24 @@ def verify(
 
 def confirm_on_test(change: Comparison, options: ExportOptions) -> Check:
     """Warns of a loss that validation missed. It only warns, since `test` decides nothing."""
-    check = _check_drop(
+    return _check_drop(
         "The test photos show no larger loss",
         change,
         options.allowed_drop,
         "Validation missed this. Add a larger val folder, or lower --max-accuracy-drop.",
+        required=False,
     )
+
+
+def _check_drop(
+    name: str, change: Comparison, allowed: float, remedy: str, required: bool = True
+) -> Check:
+    over, detail = change.drop > allowed, change.describe()
     # A warning needs less proof than a refusal: that there is a loss, not that it is too large.
-    if change.drop > options.allowed_drop and not change.is_within(0):
-        check = dataclasses.replace(check, passed=False, detail=change.describe())
-    return dataclasses.replace(check, required=False)
-
-
-def _check_drop(name: str, change: Comparison, allowed: float, remedy: str) -> Check:
-    passed, detail = change.is_within(allowed), change.describe()
-    if passed and change.drop > allowed:
+    passed = not over or change.is_within(allowed if required else 0)
+    if passed and over:
         detail += ". That is over the limit, but within the noise of so few photos"
-    return Check(name, passed, detail, remedy)
+    return Check(name, passed, detail, remedy, required)
 
 
 def _beats_guessing(compression: Compression) -> Check:

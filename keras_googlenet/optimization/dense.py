@@ -62,7 +62,8 @@ class DenseEvaluation(Predictor):
         graph, open_size = to_convolutions(folding.simplify(read(model))), (None, None)
         graph = dataclasses.replace(folding.to_probabilities(graph), size=open_size)  # type: ignore[arg-type]
         network = build(graph)
-        # Not frozen: VGG's head is too large for constants, and a pair is no batch of one.
+        # VGG's head is too large to freeze. A view and its mirror run together, which avoids
+        # oneDNN's slow path for a batch of one.
         self._function = tf.function(
             lambda pair: network(tf.cast(pair, tf.float32), training=False), autograph=False
         ).get_concrete_function(tf.TensorSpec((2, *open_size, 3), tf.uint8))
