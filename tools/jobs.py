@@ -19,6 +19,9 @@ BUDGETS = {
     "flowers-450M": ["--max-macs", "4.5e8"],
     "flowers-300M": ["--max-macs", "3e8"],
     "flowers-1ms": ["--max-latency-ms", "1"],
+    "flowers-sparse": ["--max-macs", "4.5e8", "--sparsity", "0.5"],
+    "flowers-clustered": ["--max-macs", "4.5e8", "--clusters", "16"],
+    "flowers-both": ["--max-macs", "4.5e8", "--sparsity", "0.5", "--clusters", "16"],
 }
 
 
@@ -59,8 +62,8 @@ def main():
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(commands(Path())))
     arguments = parser.parse_args()
     print(
-        "| Job | Top-1 on test | As trained | Input | MACs | MB | ms | Minutes | Peak GB "
-        "|\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+        "| Job | Top-1 on test | As trained | Input | MACs | MB | Gzipped | ms | Minutes "
+        "| Peak GB |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     )
     for name in arguments.jobs or commands(arguments.data):
         out, training = arguments.out / name, arguments.out / "flowers" / "training"
@@ -77,7 +80,7 @@ def main():
         print(
             f"| {name} | {exported['top1']:.1%} of {exported['count']} | "
             f"{report['accuracy']['trained']['top1']:.1%} | {model['input_size'][0]} | "
-            f"{model['macs'] / 1e6:.0f}M | {model['size_mb']:.1f} | "
+            f"{model['macs'] / 1e6:.0f}M | {model['size_mb']:.1f} | {model['gzipped_mb']:.2f} | "
             f"{report['latency']['p50_ms']:.1f} | {(earlier + seconds) / 60:.1f} | "
             f"{gigabytes:.1f} |",
             flush=True,

@@ -54,13 +54,14 @@ def verify(
         f"The largest rounding errors are in {abbreviate(list(rounding)[:3])}. " if rounding else ""
     )
     remedy = f"{worst}Use --quantization float16, give more photos, or raise --max-accuracy-drop."
-    name = f"Quantization stays within --max-accuracy-drop {100 * allowed:g}"
+    cause, shrunk = "Quantization", ""
+    if options.sparsity or options.clusters:
+        cause, shrunk = "The smaller download", "lower --sparsity or raise --clusters, "
+        remedy = f"Either {shrunk}or raise --max-accuracy-drop."
+    name = f"{cause} stays within --max-accuracy-drop {100 * allowed:g}"
     checks.append(_check_drop(name, compression.quantization, allowed, remedy))
     if compression.bounds_total_drop:
         name = f"The whole export stays within --max-accuracy-drop {100 * allowed:g}"
-        shrunk = (
-            "lower --sparsity or raise --clusters, " if options.sparsity or options.clusters else ""
-        )
         remedy = f"Raise the budget, {shrunk}give more photos, or raise --max-accuracy-drop."
         checks.append(_check_drop(name, total, allowed, remedy))
     if total.has_labels:

@@ -57,6 +57,11 @@ class Comparison:
             else self.expected_error
         )
 
+    @property
+    def worst_drop(self) -> float:
+        """What small random changes of this divergence cost, with two classes. More cost less."""
+        return self.divergence / 2
+
     def is_within(self, allowed: float) -> bool:
         """Is False only when the drop is over `allowed` by more than sampling noise explains."""
         few = FORGIVEN_PHOTOS / (self.labelled if self.has_labels else self.count)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +10,11 @@ from keras_googlenet.conversion.predictors import KerasPredictor
 from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.data.dataset import Dataset
 from keras_googlenet.errors import UsageError
-from keras_googlenet.optimization import lrn, sensitivity, toolkit
+from keras_googlenet.optimization import download, lrn, sensitivity, toolkit
 from keras_googlenet.optimization.budget import measure_latencies
 from keras_googlenet.optimization.distillation import BATCH, Teacher
 from keras_googlenet.optimization.equalization import equalize
+from keras_googlenet.optimization.feedback import round_to_int8
 from keras_googlenet.optimization.graph import Graph, build
 from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.optimization.planning import Planner
@@ -28,8 +28,7 @@ from keras_googlenet.runtime.prediction import Predictor
 from keras_googlenet.runtime.progress import logger
 
 REFIT_PHOTOS = 512
-STATISTICS_PHOTOS = 96
-CALIBRATION_PHOTOS = 64
+CALIBRATION_PHOTOS, MAX_CALIBRATION_PHOTOS = 64, 256
 CLIP_PERCENTILES = (90, 50)
 DISTILL_STEPS, TIGHT_DISTILL_STEPS, MAX_DISTILL_EPOCHS = 130, 200, 20
 # Distillation cannot recover an expected drop above this.
@@ -164,11 +163,11 @@ class Workshop:
         wanted = self.score_graph(graph)
         if self.options.quantization != "int8":
             return self._convert(graph, steps, wanted)
-        photos = self.photos(graph.size)[:CALIBRATION_PHOTOS]
+        photos = self._calibration(graph.size)
         best = self._convert(equalize(graph, photos), steps, wanted)
         for percentile in CLIP_PERCENTILES:
             loss = self.quantization_loss(best)
-            if loss.is_as_good(self.options.noise_drop / 10):
+            if loss.worst_drop <= self.options.noise_drop / 2:
                 break
             logger.info("  Recalibrating, since int8 gives %s", loss.describe())
             step = f"ranges clipped at percentile {percentile}"
@@ -178,28 +177,65 @@ class Workshop:
             best = clipped
         return best
 
-    def retrain(self, candidate: Candidate, **changes: Any) -> Candidate:
-        """Runs what the options, with these changes, ask of tensorflow-model-optimization."""
-        options = dataclasses.replace(self.options, **changes)
-        steps = ["quantization-aware training"] * options.qat
-        steps += [f"{options.sparsity:.0%} of weights zeroed"] if options.sparsity else []
+    def round_with_care(self, candidate: Candidate) -> Candidate:
+        """Rounds the weights so that their errors cancel, if int8 changes the answers at all."""
+        loss = self.quantization_loss(candidate)
+        if loss.worst_drop <= self.options.noise_drop / 10:
+            return candidate
+        logger.info("Rounding the weights again, since int8 gives %s", loss.describe())
+        photos = self._calibration(candidate.graph.size)
+        graph = round_to_int8(candidate.graph, photos, self.options.seed)
+        return self.closest(candidate, self._derive(candidate, graph, "rounding errors balanced"))
+
+    def train_for_int8(self, candidate: Candidate) -> Candidate:
+        logger.info("Quantization-aware training")
+        lessons = self._lessons(candidate.graph)
+        graph = toolkit.train_for_int8(candidate.graph, lessons, self.options)
+        return self._derive(candidate, graph, "quantization-aware training")
+
+    def shrink_download(self, candidate: Candidate) -> Candidate:
+        """Zeroes and clusters weights as the options ask, then retrains if that comes closer."""
+        options, graph = self.options, candidate.graph
+        steps = [f"{options.sparsity:.0%} of weights zeroed"] if options.sparsity else []
         steps += [f"{options.clusters} weight clusters"] if options.clusters else []
-        logger.info("Retraining: %s", ", ".join(steps))
-        examples = self.teacher.examples(
-            candidate.graph.size, min(TOOLKIT_BATCHES, max(1, self._distill_steps()))
+        logger.info("Shrinking the download: %s", ", ".join(steps))
+        smaller = download.constrain(
+            graph, self.photos(graph.size), options.sparsity, options.clusters, options.seed
         )
-        graph = toolkit.retrain(candidate.graph, *examples, options)
-        return self._convert(graph, (*candidate.steps, *steps), candidate.float_probabilities)
+        solved = self._derive(candidate, smaller, *steps)
+        if options.distill_steps == 0 or toolkit.unsupported_layers(graph):
+            return solved
+        logger.info("  Retraining")
+        trained = toolkit.train_constrained(smaller, self._lessons(graph), options)
+        return self.closest(solved, self._derive(solved, trained, "retrained"))
+
+    def closest(self, *candidates: Candidate) -> Candidate:
+        """Of several forms of one float model, returns the one that answers most like it."""
+        return min(candidates, key=lambda c: self.quantization_loss(c).divergence)
 
     def quantization_loss(self, candidate: Candidate) -> Comparison:
         assert candidate.probabilities is not None and candidate.float_probabilities is not None
         return compare(candidate.float_probabilities, candidate.probabilities, self.truths)
 
+    def _derive(self, candidate: Candidate, graph: Graph, *steps: str) -> Candidate:
+        return self._convert(graph, (*candidate.steps, *steps), candidate.float_probabilities)
+
+    def _lessons(self, graph: Graph) -> toolkit.Lessons:
+        """Pairs views with the graph's own logits, so that training changes only what it must."""
+        batches = min(TOOLKIT_BATCHES, max(1, self._distill_steps()))
+        pixels = self.teacher.pixels(graph.size, batches)
+        return pixels, build(graph).predict(pixels, verbose=0)
+
+    def _calibration(self, size: Size) -> np.ndarray:
+        """Some channels fire for one class alone, and are clipped if no photo shows it."""
+        count = max(CALIBRATION_PHOTOS, 2 * self.reference.shape[1])
+        return self.photos(size)[: min(count, MAX_CALIBRATION_PHOTOS)]
+
     def _convert(
         self, graph: Graph, steps: tuple[str, ...], wanted: np.ndarray | None
     ) -> Candidate:
         candidate = Candidate.of(
-            graph, steps, self.options.quantization, self.photos(graph.size)[:CALIBRATION_PHOTOS]
+            graph, steps, self.options.quantization, self._calibration(graph.size)
         )
         answers = self.score(Classifier(candidate.content, UNNAMED))
         comparison = compare(self.reference, answers, self.truths)
@@ -227,5 +263,5 @@ class Workshop:
 
     def _planner(self, size: Size) -> Planner:
         graph, photos = self.base.resized(size), self.photos(size)
-        sample = photos[:STATISTICS_PHOTOS]
+        sample = photos[: sensitivity.PHOTOS]
         return Planner(graph, sensitivity.measure(graph, sample, self.options.seed))

@@ -50,22 +50,12 @@ class Teacher:
         own, theirs = _scaled(self.graph.size, scale), _scaled(size, scale)
         if self.uses_labels and scale == 1 and self.graph.takes_any_size and min(own) >= LARGE_SIDE:
             own = max(theirs, _scaled(own, CROP))  # Half the cost; the labels cover what it misses.
-        augmentation = Augmentation(
-            area=(WHOLE_AREA[0] * scale**2, WHOLE_AREA[1] * scale), flip=self._mirror
-        )
         model = build(self.graph.resized(own), dtype=compute_policy())
-
-        def views(view_size: Size, first: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            stream = self.data.random_views(
-                self.data.splits["train"], view_size, BATCH, augmentation, self.seed + 1, first
-            )
-            return iter(stream.as_numpy_iterator())
-
         own_views = None
-        for step, (pixels, classes) in enumerate(views(theirs)):
+        for step, (pixels, classes) in enumerate(self._views(theirs, scale)):
             if (own, step) not in self._targets:
                 if own != theirs:
-                    own_views = own_views or views(own, step)
+                    own_views = own_views or self._views(own, scale, step)
                 logits = model.predict_on_batch(next(own_views)[0] if own_views else pixels)
                 targets = np.array(tf.nn.softmax(logits.astype(np.float32)))
                 rows = np.flatnonzero(classes >= 0)
@@ -74,14 +64,21 @@ class Teacher:
                 self._targets[own, step] = targets
             yield pixels, self._targets[own, step]
 
-    def examples(self, size: Size, batches: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns some batches of lessons as two arrays."""
-        lessons = [
-            (pixels.astype(np.uint8), targets)
-            for pixels, targets in itertools.islice(self.lessons(size), batches)
-        ]
-        pixels, targets = map(np.concatenate, zip(*lessons, strict=True))
-        return pixels, targets
+    def pixels(self, size: Size, batches: int) -> np.ndarray:
+        """Returns some batches of views, without targets, as one uint8 array."""
+        views = itertools.islice(self._views(size), batches)
+        return np.concatenate([pixels.astype(np.uint8) for pixels, _ in views])
+
+    def _views(
+        self, size: Size, scale: float = 1.0, first: int = 0
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        augmentation = Augmentation(
+            area=(WHOLE_AREA[0] * scale**2, WHOLE_AREA[1] * scale), flip=self._mirror
+        )
+        stream = self.data.random_views(
+            self.data.splits["train"], size, BATCH, augmentation, self.seed + 1, first
+        )
+        return iter(stream.as_numpy_iterator())
 
     def distill(self, student: Graph, steps: int, rate: float = RATE) -> Graph:
         scale = CROP if student.takes_any_size and min(student.size) >= LARGE_SIDE else 1.0

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import scipy.fft
 from keras import layers
 
 from keras_googlenet.optimization.channels import is_tanh, readers
@@ -47,6 +48,7 @@ def equalize(graph: Graph, photos: np.ndarray, percentile: float = 100) -> Graph
         percentile: At 100 the pass is exact. Below, each ReLU is clipped where this percentage of
             the photos peak, which spends the 256 levels on common values and not on outliers.
     """
+    graph = _spread_stem(graph, photos[: 2 * BATCH])
     names = [name for name in readers(graph) if graph[name].activation in STRENGTHS]
     peaks: dict[str, list[np.ndarray]] = {name: [] for name in names}
     for name, maps in layer_outputs(graph, names, photos):
@@ -64,6 +66,34 @@ def equalize(graph: Graph, photos: np.ndarray, percentile: float = 100) -> Graph
     return graph.update(
         *(graph[n].configure(activation="relu6") for n in clipped if graph[n].activation == "relu")
     )
+
+
+def _spread_stem(graph: Graph, photos: np.ndarray) -> Graph:
+    """Mixes the channels between the halves of a split first convolution. Exact.
+
+    One of them would carry most of the photo, too coarsely. Afterwards all carry equal parts.
+    """
+    first = next((node for node in graph.nodes if node.is_affine), graph.output)
+    found = graph.consumers(first.name)
+    if first.activation != "linear" or len(found) != 1 or not found[0].is_affine:
+        return graph
+    (second,), width = found, first.width
+    maps = np.concatenate([maps for _, maps in layer_outputs(graph, [first.name], photos)])
+    rows = maps.reshape(-1, width).astype(float)
+    root = np.linalg.cholesky(_padded(rows.T @ rows))
+    effects = root.T @ np.moveaxis(second.kernel, -2, 0).reshape(width, -1)
+    worth, directions = np.linalg.eigh(_padded(effects @ effects.T))
+    mix = np.linalg.solve(root.T, directions * worth**0.25)
+    mix = scipy.fft.dct(mix / np.linalg.norm(mix, 2), 4, norm="ortho")
+    return graph.update(
+        first.with_weights(first.kernel @ mix, first.bias @ mix),
+        second.with_weights(np.linalg.inv(mix) @ second.kernel, second.bias),
+    )
+
+
+def _padded(square: np.ndarray) -> np.ndarray:
+    """Keeps a covariance far enough from singular for its root to be inverted in float32."""
+    return square + (1e-5 * square.diagonal().mean() + 1e-20) * np.eye(len(square))
 
 
 def _feeds_only_tanh(graph: Graph, name: str) -> bool:

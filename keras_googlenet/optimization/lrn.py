@@ -17,16 +17,17 @@ from keras_googlenet.optimization.channels import readers
 from keras_googlenet.optimization.graph import Graph, Node, Slot, build
 from keras_googlenet.training.compiling import cosine_schedule
 from keras_googlenet.training.hardware import compute_policy
+from keras_googlenet.training.optimizers import ConvMuon
 from keras_googlenet.training.progress import Progress
 
 PATCH = 64
 BATCH = 8
 STEPS, LONG_STEPS = 500, 3000
-RATE = 6e-3
+RATE, ADAM_SHARE = 6e-3, 0.5
 # With more classes, answers are close calls, and small errors in the stem change them.
 MANY_CLASSES = 100
 # A gate starts nearly open, and closes a little with each neighbour.
-GATE_BIAS, GATE_WEIGHT = 2.0, -0.5
+GATE_BIAS, GATE_WEIGHT, NEIGHBOUR_WEIGHT = 2.0, -4.0, 0.1
 
 
 def has_lrn(graph: Graph) -> bool:
@@ -38,8 +39,8 @@ def remove_lrn(graph: Graph, photos: np.ndarray, steps: int | None = None, seed:
 
     An LRN that does not follow a ReLU convolution, directly or through max pools, is kept.
 
-    With many classes it trains longer, and gates the first LRN, where nine tenths of the error
-    arises. That costs a 1x1 convolution, and the layer before it can no longer be pruned.
+    With many classes it trains longer, and gates the first LRN, where most of the error
+    arises. That costs two 1x1 convolutions, and the layer before it can no longer be pruned.
     """
     gated = graph.shapes[graph.output.name][-1] > MANY_CLASSES
     if steps is None:
@@ -89,20 +90,37 @@ def _swap(graph: Graph, name: str, photos: np.ndarray, gated: bool) -> Graph | N
 
 
 def _add_gate(graph: Graph, name: str, radius: int) -> Graph:
-    """Multiplies a `tanh` by a sigmoid of a 1x1 convolution of its input."""
+    """Multiplies a `tanh` by a gate that closes as the energy of nearby channels rises.
+
+    The energy is x tanh(x), since a true square would leave int8 no levels for common values.
+    """
     width = graph.shapes[name][-1]
-    distance = abs(np.subtract.outer(np.arange(width), np.arange(width)))
-    kernel = GATE_WEIGHT * ((distance > 0) & (distance <= radius))[None, None]
-    mix = layers.Conv2D(width, 1, name=f"{name}_neighbours")
-    gate = layers.Activation("sigmoid", name=f"{name}_gate")
-    graph = graph.insert_after(name, layers.Multiply(name=f"{name}_gated"))
-    product = graph[f"{name}_gated"]
-    added = (
-        Node.of(mix, graph[name].inputs, (kernel, np.full(width, GATE_BIAS))),
-        Node.of(gate, [mix.name]),
-        product.replace(inputs=(name, gate.name), arguments=(([Slot(0), Slot(1)],), {})),
+    near = abs(np.subtract.outer(np.arange(width), np.arange(width))) <= radius
+    added: list[Node] = []
+
+    def add(layer: keras.Layer, *weights: np.ndarray) -> None:
+        added.append(Node.of(layer, [added[-1].name], weights))
+
+    def product(suffix: str, *inputs: str) -> Node:
+        node = Node.of(layers.Multiply(name=f"{name}_{suffix}"), inputs)
+        return node.replace(arguments=(([Slot(0), Slot(1)],), {}))
+
+    added.append(product("energy", name, *graph[name].inputs))
+    add(
+        layers.Conv2D(width, 1, name=f"{name}_neighbours"),
+        NEIGHBOUR_WEIGHT * near[None, None],
+        np.zeros(width),
     )
-    at = graph.nodes.index(product)
+    add(layers.Activation("tanh", name=f"{name}_crowding"))
+    add(
+        layers.Conv2D(width, 1, name=f"{name}_closing"),
+        GATE_WEIGHT * np.eye(width)[None, None],
+        np.full(width, GATE_BIAS),
+    )
+    add(layers.Activation("sigmoid", name=f"{name}_gate"))
+    added.append(product("gated", name, added[-1].name))
+    graph = graph.insert_after(name, layers.Identity(name=added[-1].name))
+    at = graph.nodes.index(graph[added[-1].name])
     return graph.with_nodes((*graph.nodes[:at], *added, *graph.nodes[at + 1 :]))
 
 
@@ -143,9 +161,7 @@ def _train_stem(
             patches = windows[tuple(random.integers(n, size=BATCH) for n in windows.shape[:4])]
             yield patches, teacher.predict_on_batch(patches)
 
-    student.compile(
-        keras.optimizers.Lamb(cosine_schedule(RATE, steps), beta_2=0.99), "mse", jit_compile=False
-    )
+    student.compile(ConvMuon(cosine_schedule(RATE, steps), ADAM_SHARE), "mse", jit_compile=False)
     student.fit(
         batches(),
         steps_per_epoch=steps,

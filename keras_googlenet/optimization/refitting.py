@@ -5,7 +5,7 @@ errors. That takes seconds and no labels, and does most of what hours of trainin
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -21,11 +21,21 @@ POSITIONS = 75_000
 MIN_PHOTOS = 64
 MAX_INPUTS = 5000
 RELU_ROUNDS = 5
-RIDGE = 0.1
+HELD_OUT = 0.2
+LIMIT_RIDGE = 0.3
+
+# Takes a kernel, (inputs, outputs), to the best one of some kind. The second argument is the Gram
+# matrix of the inputs, or None if there are too many.
+Limit = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 
 def refit(
-    graph: Graph, original: Graph, photos: np.ndarray, kept: Mapping[str, np.ndarray], seed: int = 0
+    graph: Graph,
+    original: Graph,
+    photos: np.ndarray,
+    kept: Mapping[str, np.ndarray],
+    seed: int = 0,
+    limits: Mapping[str, Limit] | None = None,
 ) -> Graph:
     """Fits each layer of `graph` to the layer of the same name in `original`.
 
@@ -35,9 +45,11 @@ def refit(
         photos: uint8 pixels, (count, height, width, 3).
         kept: For each pruned layer, which of the original's channels it has.
         seed: Chooses the positions that are sampled.
+        limits: For some layers, what to do to the fitted kernel before later layers are fitted.
     """
     student, teacher = _Walk(graph, photos), _Walk(original, photos)
     for index, node in enumerate(graph.nodes):
+        limit = (limits or {}).get(node.name)
         if (
             node.is_affine
             and node.name in original.by_name
@@ -56,7 +68,10 @@ def refit(
             wanted = (
                 seen @ model.kernel[..., channels].reshape(-1, node.width) + model.bias[channels]
             )
-            student.nodes[index] = _solve(node, patches, wanted)
+            student.nodes[index] = _solve(node, patches, wanted, limit)
+        elif limit:
+            kernel = limit(node.kernel.reshape(-1, node.width), None)
+            student.nodes[index] = node.with_weights(kernel.reshape(node.kernel.shape), node.bias)
     return graph.with_nodes(student.nodes)
 
 
@@ -119,19 +134,34 @@ def _sample_patches(node: Node, batches: Iterator[np.ndarray], count: int, seed:
     return np.concatenate(rows)
 
 
-def _solve(node: Node, patches: np.ndarray, wanted: np.ndarray) -> Node:
-    """Ridge regression towards the layer's present weights."""
+def _solve(node: Node, patches: np.ndarray, wanted: np.ndarray, limit: Limit | None) -> Node:
+    """Fits a layer, unless the fit is worse on held-out photos, and then applies its limit."""
     centre = patches.mean(0)
     patches = patches - centre
-    gram = (patches.T @ patches).astype(float)
-    # With few samples for each unknown, the present weights count for more.
-    ridge = (RIDGE * len(gram) / len(patches)) * (
-        gram.diagonal() + 0.1 * gram.diagonal().mean()
-    ) + 1e-12
+    kernel = node.kernel.reshape(len(centre), -1)
+    level = centre @ kernel + node.bias
+    cut = len(patches) - int(HELD_OUT * len(patches))
+    gram = (patches[:cut].T @ patches[:cut]).astype(float)
+    helps = _fit_helps(patches, patches @ kernel + level, wanted, gram, cut, node.is_rectified)
+    if not helps and not limit:
+        return node
+    gram += patches[cut:].T @ patches[cut:]
+    if helps:
+        kernel, level = _fit(patches, wanted, gram, kernel, node.is_rectified)
+    if limit:
+        kernel = limit(kernel, gram + np.diag(LIMIT_RIDGE * _ridge(gram, len(patches))))
+    return node.with_weights(kernel.reshape(node.kernel.shape), level - centre @ kernel)
+
+
+def _fit(
+    patches: np.ndarray, wanted: np.ndarray, gram: np.ndarray, present: np.ndarray, rectified: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Ridge regression towards the present kernel. Returns the kernel and the mean output."""
+    ridge = _ridge(gram, len(patches))
     inverse = scipy.linalg.inv(gram + np.diag(ridge), assume_a="pos").astype(np.float32)
-    prior = ridge[:, None].astype(np.float32) * node.kernel.reshape(len(gram), -1)
+    prior = ridge[:, None].astype(np.float32) * present
     kernel, level = inverse @ (patches.T @ wanted + prior), wanted.mean(0)
-    if node.is_rectified:
+    if rectified:
         # Where the ReLU is off, any negative value is right: stop spending the fit on those.
         ceiling = np.maximum(wanted, 0)
         floor = np.where(wanted > 0, wanted, np.float32(-np.inf))
@@ -142,4 +172,29 @@ def _solve(node: Node, patches: np.ndarray, wanted: np.ndarray) -> Node:
             momentum = (step + 1) / (step + 3)
             ahead = new[0] + momentum * (new[0] - kernel), new[1] + momentum * (new[1] - level)
             kernel, level = new
-    return node.with_weights(kernel.reshape(node.kernel.shape), level - centre @ kernel)
+    return kernel, level
+
+
+def _fit_helps(
+    patches: np.ndarray,
+    given: np.ndarray,
+    wanted: np.ndarray,
+    gram: np.ndarray,
+    cut: int,
+    rectified: bool,
+) -> bool:
+    """Whether a fit to the rows before `cut`, whose Gram matrix this is, improves the rest."""
+    missing = (wanted - given)[:cut]
+    factor = scipy.linalg.cho_factor(gram + np.diag(_ridge(gram, cut)))
+    change = scipy.linalg.cho_solve(factor, patches[:cut].T @ missing).astype(np.float32)
+    floor = 0 if rectified else -np.inf
+    before, after = (
+        np.square(outputs.clip(floor) - wanted[cut:].clip(floor)).sum()
+        for outputs in (given[cut:], given[cut:] + patches[cut:] @ change + missing.mean(0))
+    )
+    return bool(after <= before)
+
+
+def _ridge(gram: np.ndarray, samples: int) -> np.ndarray:
+    """With few samples for each unknown, the present weights count for more."""
+    return len(gram) / samples * (gram.diagonal() + 0.1 * gram.diagonal().mean()) + 1e-12

@@ -101,37 +101,33 @@ def compress(
     chosen = choose(candidates, workshop.truths, settings)
     resized = chosen.graph.size != graph.size
     total = settings.bounds_total_drop and not (resized and settings.max_accuracy_drop is None)
-
-    def judged(candidate: Candidate) -> Compression:
-        rounding = workshop.quantization_loss(candidate)
-        measured = tuple(dict.fromkeys([*candidates, candidate]))
-        return Compression(
-            trained.labels,
-            candidate,
-            measured,
-            rounding,
-            total,
-            workshop.truths,
-            workshop.reference,
-        )
-
-    result = judged(
-        workshop.retrain(chosen)
-        if settings.qat or settings.sparsity or settings.clusters
-        else chosen
+    chosen = workshop.train_for_int8(chosen) if settings.qat else _recover(workshop, chosen)
+    if settings.sparsity or settings.clusters:
+        chosen = workshop.shrink_download(chosen)
+    return Compression(
+        trained.labels,
+        chosen,
+        tuple(dict.fromkeys([*candidates, chosen])),
+        workshop.quantization_loss(chosen),
+        total,
+        workshop.truths,
+        workshop.reference,
     )
-    assert result.quantization is not None
-    recoverable = (
-        settings.quantization == "int8"
-        and not settings.qat
-        and not toolkit.unsupported_layers(chosen.graph)
-    )
-    too_lossy = not result.quantization.is_within(settings.allowed_drop)
-    tipped_over = result.quantization.drop > 0 and not _is_acceptable(result.chosen, settings)
-    if recoverable and (too_lossy or tipped_over):
-        logger.info("int8 loses too much: %s", result.quantization.describe())
-        return judged(workshop.retrain(chosen, qat=True))
-    return result
+
+
+def _recover(workshop: Workshop, candidate: Candidate) -> Candidate:
+    """Wins back what int8 has lost: by better rounding, and then if need be by training."""
+    options = workshop.options
+    if options.quantization != "int8":
+        return candidate
+    best = workshop.round_with_care(candidate)
+    loss = workshop.quantization_loss(best)
+    tipped_over = loss.drop > 0 and not _is_acceptable(best, options)
+    too_lossy = tipped_over or not loss.is_within(options.allowed_drop)
+    if not too_lossy or toolkit.unsupported_layers(candidate.graph):
+        return best
+    logger.info("int8 loses too much: %s", loss.describe())
+    return workshop.closest(best, workshop.train_for_int8(candidate))
 
 
 def class_names(model: keras.Model, data: Dataset | None, given: LabelSource | None) -> Labels:
@@ -151,7 +147,7 @@ def require_data_free(graph: Graph, options: ExportOptions) -> None:
             "float16, dynamic or float32."
         )
     if options.sparsity or options.clusters:
-        raise UsageError(f"--sparsity and --clusters retrain the model, which needs photos. {fix}")
+        raise UsageError(f"--sparsity and --clusters refit the model, which needs photos. {fix}")
     graph = graph.resized(budget.full_size(graph, options))
     slow = (
         options.max_latency_ms
@@ -176,6 +172,9 @@ def choose(
             f"{nearest.latency_ms:.2f} ms: raise the budget to that."
         )
     fitting = [c for c in fitting if _is_acceptable(c, options)] or fitting
+    fitting = [c for c in fitting if _is_safe(c, options)] or [
+        min(fitting, key=lambda c: c.comparison.divergence if c.comparison else 0)
+    ]
     best = min(fitting, key=lambda c: (c.comparison.drop if c.comparison else 0, c.expected_drop))
     as_good = (c for c in fitting if _is_as_good(c, best, truths, options.noise_drop))
     return min(as_good, key=lambda c: c.latency_ms)
@@ -200,7 +199,7 @@ def _search(workshop: Workshop, graph: Graph, options: ExportOptions) -> list[Ca
             rungs = rungs[1:] or rungs
             continue
         candidates = _add(candidates, candidate)
-        if _matches_trained(candidate, options.noise_drop):
+        if _matches_trained(candidate, options.noise_drop) and _is_safe(candidate, options):
             break  # As good as the trained model, so no larger one can be better.
     return _with_one_that_fits(candidates, workshop, options)
 
@@ -291,6 +290,15 @@ def _is_acceptable(candidate: Candidate, options: ExportOptions) -> bool:
         or candidate.comparison is None
         or candidate.comparison.is_within(options.allowed_drop)
     )
+
+
+def _is_safe(candidate: Candidate, options: ExportOptions) -> bool:
+    """Where validation cannot show every class, the allowed drop must cover the worst case."""
+    if not options.bounds_total_drop or candidate.comparison is None:
+        return True
+    assert candidate.probabilities is not None
+    shows_classes = candidate.comparison.labelled >= candidate.probabilities.shape[1]
+    return shows_classes or candidate.comparison.worst_drop <= options.allowed_drop
 
 
 def _is_as_good(candidate: Candidate, best: Candidate, truths: np.ndarray, slack: float) -> bool:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_googlenet.optimization.graph import Graph, Node, build
 
 BATCH = 8
+PHOTOS = 96
 TEMPERATURE = 2.0
 # What the first layer drops from the photo, no later layer can refit. Measured on validation data.
 FIRST_LAYER_WEIGHT = 8

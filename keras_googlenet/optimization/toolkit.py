@@ -5,20 +5,22 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from keras import layers
 
 from keras_googlenet.errors import CheckError
+from keras_googlenet.optimization import download
+from keras_googlenet.optimization.feedback import channel_peaks
 from keras_googlenet.optimization.graph import INPUT, Graph
 from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.optimization.rounding import activation_ranges
 
 STEPS = 120
-RATE = 1e-4
-# Smaller layers add little to a download, and suffer most from losing weights.
-LARGE_LAYER = 4096
+INT8_RATE, RATE = 2e-5, 2e-4
 WINDOW = ("pool_size", "strides", "padding")
 # The layers that both Keras versions have, and the settings that mean the same in both.
 SHARED_SETTINGS = {
@@ -57,6 +59,9 @@ SHARED_SETTINGS = {
     "Multiply": (),
 }
 
+# Pixels, and the logits to give for them.
+Lessons = tuple[np.ndarray, np.ndarray]
+
 
 def unsupported_layers(graph: Graph) -> list[str]:
     return [
@@ -67,18 +72,54 @@ def unsupported_layers(graph: Graph) -> list[str]:
     ]
 
 
-def retrain(graph: Graph, pixels: np.ndarray, targets: np.ndarray, options: ExportOptions) -> Graph:
-    """Trains for int8, then prunes, then clusters, as `options` ask, while imitating `targets`.
+def train_for_int8(graph: Graph, lessons: Lessons, options: ExportOptions) -> Graph:
+    """Trains with weights and outputs rounded as LiteRT will round them.
 
     Raises:
         CheckError: If the graph has layers that Keras 2 lacks, or the child process fails.
     """
     if unsupported := unsupported_layers(graph):
-        raise CheckError(
-            f"--qat, --sparsity and --clusters cannot train the layers {unsupported}. Export "
-            "without them."
-        )
-    job = {
+        raise CheckError(f"--qat cannot train the layers {unsupported}. Export without it.")
+    ranges = activation_ranges(graph, lessons[0])
+    return _train(graph, lessons, options, {"ranges": ranges, "rate": INT8_RATE})
+
+
+def train_constrained(graph: Graph, lessons: Lessons, options: ExportOptions) -> Graph:
+    """Trains a graph from `download.constrain`, which keeps its zeros and clusters."""
+    large = download.large_layers(graph)
+    job = {"large": large, "sparsity": options.sparsity, "clusters": options.clusters, "rate": RATE}
+    return _train(graph, lessons, options, job)
+
+
+def _with_unit_peaks(graph: Graph, peaks: Mapping[str, np.ndarray]) -> Graph:
+    """Moves each channel's scale out of its kernel. Exact.
+
+    Channels can then share their clusters, and one learning rate suits all layers.
+    """
+    for name, peak in peaks.items():
+        node = graph[name]
+        graph = graph.insert_after(name, layers.Activation(node.activation, name=f"{name}_after"))
+        graph = graph.insert_after(name, layers.Rescaling(peak.tolist(), name=f"{name}_peaks"))
+        scaled = node.with_weights(node.kernel / peak, node.bias / peak)
+        graph = graph.update(scaled.configure(activation="linear"))
+    return graph
+
+
+def _train(graph: Graph, lessons: Lessons, options: ExportOptions, job: dict[str, Any]) -> Graph:
+    peaks = {n.name: channel_peaks(n.kernel) for n in graph.nodes if n.is_affine}
+    trained = _run_twin(_with_unit_peaks(graph, peaks), lessons, options, job)
+    scaled = {
+        name: graph[name].with_weights(trained[name].kernel * peak, trained[name].bias * peak)
+        for name, peak in peaks.items()
+    }
+    return graph.with_nodes(
+        scaled.get(node.name, node.replace(weights=trained[node.name].weights))
+        for node in graph.nodes
+    )
+
+
+def _run_twin(graph: Graph, lessons: Lessons, options: ExportOptions, job: dict[str, Any]) -> Graph:
+    job = job | {
         "input": INPUT,
         "size": graph.size,
         "nodes": [
@@ -91,16 +132,7 @@ def retrain(graph: Graph, pixels: np.ndarray, targets: np.ndarray, options: Expo
             }
             for node in graph.nodes
         ],
-        "large": [
-            node.name
-            for node in graph.nodes[:-1]
-            if node.is_affine and node.kernel.size >= LARGE_LAYER
-        ],
-        "ranges": activation_ranges(graph, pixels[:64]) if options.qat else None,
-        "sparsity": options.sparsity,
-        "clusters": options.clusters,
         "steps": max(2, STEPS if options.distill_steps is None else options.distill_steps),
-        "rate": RATE,
         "seed": options.seed,
     }
     with tempfile.TemporaryDirectory() as scratch:
@@ -110,8 +142,8 @@ def retrain(graph: Graph, pixels: np.ndarray, targets: np.ndarray, options: Expo
             f"{n.name}.{i}": w for n in graph.nodes for i, w in enumerate(n.weights)
         }
         np.savez(folder / "weights.npz", **arrays)
-        np.save(folder / "pixels.npy", pixels)
-        np.save(folder / "targets.npy", targets)
+        np.save(folder / "pixels.npy", lessons[0])
+        np.save(folder / "logits.npy", lessons[1])
         child = subprocess.run(
             [sys.executable, "-P", str(Path(__file__).with_name("twin.py")), scratch],
             env=os.environ | {"TF_USE_LEGACY_KERAS": "1"},

@@ -16,22 +16,31 @@ import tensorflow_model_optimization as tfmot
 import tf_keras
 
 BATCH = 16
+# Softens confident answers, which would otherwise teach little.
+TEMPERATURE = 3.0
 
 Weights = dict[str, list[np.ndarray]]
+Job = dict[str, Any]
 quantization = tfmot.quantization.keras
+sparsity = tfmot.sparsity.keras
+clustering = tfmot.clustering.keras
 
 
 class Int8(quantization.QuantizeConfig):  # type: ignore[name-defined]
-    """Rounds as LiteRT will, over the calibrated range. tfmot's own ranges start at +-6."""
+    """Rounds a layer's output over a calibrated range or, without one, its kernel.
 
-    def __init__(self, low: float, high: float) -> None:
-        self.low, self.high = low, high
+    tfmot's own ranges start at +-6.
+    """
+
+    def __init__(self, span: tuple[float, float] | None) -> None:
+        self.span = span
 
     def get_weights_and_quantizers(self, layer: Any) -> list[Any]:
-        return [(layer.kernel, ChannelQuantizer())]
+        return [] if self.span else [(layer.kernel, ChannelQuantizer())]
 
     def set_quantize_weights(self, layer: Any, quantize_weights: list[Any]) -> None:
-        (layer.kernel,) = quantize_weights
+        if quantize_weights:
+            (layer.kernel,) = quantize_weights
 
     def get_activations_and_quantizers(self, layer: Any) -> list[Any]:
         return []
@@ -40,10 +49,11 @@ class Int8(quantization.QuantizeConfig):  # type: ignore[name-defined]
         """Does nothing: the output is rounded after the activation."""
 
     def get_output_quantizers(self, layer: Any) -> list[Any]:
-        return [quantization.quantizers.FixedQuantizer(8, self.low, self.high, narrow_range=False)]
+        fixed = quantization.quantizers.FixedQuantizer
+        return [fixed(8, *self.span, narrow_range=False)] if self.span else []
 
-    def get_config(self) -> dict[str, float]:
-        return {"low": self.low, "high": self.high}
+    def get_config(self) -> dict[str, Any]:
+        return {"span": self.span}
 
 
 class ChannelQuantizer(quantization.quantizers.Quantizer):  # type: ignore[name-defined]
@@ -65,11 +75,50 @@ class ChannelQuantizer(quantization.quantizers.Quantizer):  # type: ignore[name-
         return {}
 
 
+def quantize(layer: Any, job: Job) -> Any:
+    if layer.name in job["ranges"]:
+        return quantization.QuantizeWrapperV2(layer, Int8(None))
+    if (name := layer.name.removesuffix("_after")) in job["ranges"]:
+        return quantization.QuantizeWrapperV2(layer, Int8(job["ranges"][name]))
+    return layer
+
+
+def prune(layer: Any, job: Job) -> Any:
+    if layer.name not in job["large"]:
+        return layer
+    return sparsity.prune_low_magnitude(
+        layer, sparsity.ConstantSparsity(job["sparsity"], 0, frequency=1)
+    )
+
+
+def cluster(layer: Any, job: Job) -> Any:
+    """Wraps a clustered layer, and starts the centroids at the values that it has."""
+    if layer.name not in job["large"]:
+        return layer
+    values = np.unique(layer.kernel.numpy().round(5))
+    start = clustering.CentroidInitialization.LINEAR
+    wrapper = clustering.cluster_weights(
+        layer, job["clusters"], start, preserve_sparsity=bool(job["sparsity"])
+    )
+    wrapper.build((None,) * (len(layer.kernel.shape) - 1) + (layer.kernel.shape[-2],))
+    centroids = wrapper.cluster_centroids["kernel"]
+    values = np.resize(values, centroids.shape)
+    # The wrapper has already noted which centroid it holds at zero.
+    centroids.assign(np.roll(values, np.abs(centroids).argmin() - np.abs(values).argmin()))
+    return wrapper
+
+
+def imitation_loss(wanted: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    return tf.nn.softmax_cross_entropy_with_logits(
+        tf.nn.softmax(wanted / TEMPERATURE), logits / TEMPERATURE
+    )
+
+
 def train(
-    job: dict[str, Any],
+    job: Job,
     weights: Weights,
     folder: Path,
-    wrap: Callable[[Any], Any],
+    wrap: Callable[[Any, Job], Any],
     strip: Callable[[Any], Any],
 ) -> Weights:
     """Builds the twin with some layers wrapped, distils it, and returns its plain weights."""
@@ -82,14 +131,15 @@ def train(
             layer.build(sources[0].shape)
             layer.set_weights(weights[node["name"]])
         layers[node["name"]] = layer, list(layer.weights)
-        tensors[node["name"]] = output = wrap(layer)(sources if len(sources) > 1 else sources[0])
+        tensors[node["name"]] = output = wrap(layer, job)(
+            sources if len(sources) > 1 else sources[0]
+        )
     model = tf_keras.Model(tensors[job["input"]], output)
 
-    loss = tf_keras.losses.CategoricalCrossentropy(from_logits=True)
-    pixels, targets = np.load(folder / "pixels.npy"), np.load(folder / "targets.npy")
+    pixels, targets = np.load(folder / "pixels.npy"), np.load(folder / "logits.npy")
     chosen = np.resize(np.arange(len(pixels)), (job["steps"], BATCH))
     rate = tf_keras.optimizers.schedules.CosineDecay(job["rate"], job["steps"])
-    model.compile(tf_keras.optimizers.legacy.Adam(rate), loss)
+    model.compile(tf_keras.optimizers.legacy.Adam(rate), imitation_loss)
     batches = (
         (pixels[rows].astype(np.float32), targets[rows])
         for rows in np.concatenate([chosen[:1], chosen])
@@ -98,7 +148,7 @@ def train(
         batches,
         steps_per_epoch=job["steps"],
         verbose=0,
-        callbacks=[tfmot.sparsity.keras.UpdatePruningStep()],
+        callbacks=[sparsity.UpdatePruningStep()],
     )
     stripped = strip(model)
     if stripped is None:
@@ -116,39 +166,16 @@ def main(folder: Path) -> None:
             if n["weights"]
         }
 
-    def on_large(wrap: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        return lambda layer: wrap(layer) if layer.name in job["large"] else layer
-
-    if ranges := job["ranges"]:
-
-        def quantize(layer: Any) -> Any:
-            return (
-                quantization.QuantizeWrapperV2(layer, Int8(*ranges[layer.name]))
-                if layer.name in ranges
-                else layer
-            )
-
+    if "ranges" in job:
         weights = train(job, weights, folder, quantize, lambda model: None)
-    if job["sparsity"]:
-        sparsity = tfmot.sparsity.keras
-        end = max(1, job["steps"] // 2)
-        schedule = sparsity.PolynomialDecay(0.0, job["sparsity"], 0, end, frequency=1)
-        prune = on_large(lambda layer: sparsity.prune_low_magnitude(layer, schedule))
-        weights = train(job, weights, folder, prune, sparsity.strip_pruning)
-    if job["clusters"]:
-        clustering = tfmot.clustering.keras
-        start = clustering.CentroidInitialization.LINEAR
-        keep_zeros = bool(job["sparsity"])
-        cluster = on_large(
-            lambda layer: clustering.cluster_weights(
-                layer, job["clusters"], start, preserve_sparsity=keep_zeros
-            )
-        )
+    elif job["clusters"]:
         weights = train(job, weights, folder, cluster, clustering.strip_clustering)
-    np.savez(
-        folder / "result.npz",
-        **{f"{name}.{i}": w for name, found in weights.items() for i, w in enumerate(found)},
-    )
+    else:
+        weights = train(job, weights, folder, prune, sparsity.strip_pruning)
+    arrays: dict[str, Any] = {
+        f"{name}.{i}": w for name, found in weights.items() for i, w in enumerate(found)
+    }
+    np.savez(folder / "result.npz", **arrays)
 
 
 if __name__ == "__main__":

@@ -139,7 +139,7 @@ def test_sparsity_and_clusters_survive_qat_and_quantization(plain, data, bundle)
     )
 
 
-def test_a_bad_int8_result_gets_new_ranges_and_then_qat(plain, data, monkeypatch):
+def test_a_bad_int8_result_gets_new_ranges_better_rounding_and_then_qat(plain, data, monkeypatch):
     convert, order = candidates.convert, []
 
     def spoiled(model, *rest):
@@ -156,8 +156,11 @@ def test_a_bad_int8_result_gets_new_ranges_and_then_qat(plain, data, monkeypatch
     monkeypatch.setattr(candidates, "convert", spoiled)
     monkeypatch.setattr(candidates, "equalize", clip)
     monkeypatch.setattr(
-        candidates.toolkit, "retrain", lambda graph, *_: order.append("qat") or graph
+        candidates, "round_to_int8", lambda graph, *_: order.append("rounding") or graph
+    )
+    monkeypatch.setattr(
+        candidates.toolkit, "train_for_int8", lambda graph, *_: order.append("qat") or graph
     )
     result = kg.compress(plain, data, distill_steps=1)
-    assert order == [100, 90, "qat"]
+    assert order == [100, 90, "rounding", "qat"]
     assert result.quantization.is_within(0.01)
