@@ -59,7 +59,7 @@ class Comparison:
 
     @property
     def worst_drop(self) -> float:
-        """What small random changes of this divergence cost, with two classes. More cost less."""
+        """About what random changes of this divergence cost with two classes. More lose less."""
         return self.divergence / 2
 
     def is_within(self, allowed: float) -> bool:

@@ -75,6 +75,13 @@ class Candidate:
     def expected_drop(self) -> float:
         return self.comparison.expected_drop if self.comparison else 0.0
 
+    def is_acceptable(self, options: ExportOptions) -> bool:
+        return (
+            not options.bounds_total_drop
+            or self.comparison is None
+            or self.comparison.is_within(options.allowed_drop)
+        )
+
 
 class Workshop:
     """Holds what candidates share: the photos, and the trained model's answers and statistics."""
@@ -210,8 +217,14 @@ class Workshop:
         return self.closest(solved, self._derive(solved, trained, "retrained"))
 
     def closest(self, *candidates: Candidate) -> Candidate:
-        """Of several forms of one float model, returns the one that answers most like it."""
-        return min(candidates, key=lambda c: self.quantization_loss(c).divergence)
+        """Returns the form of one float model that answers most like it, if that is allowed."""
+
+        def rank(candidate: Candidate) -> tuple[bool, float]:
+            loss = self.quantization_loss(candidate)
+            within = loss.is_within(self.options.allowed_drop)
+            return not (within and candidate.is_acceptable(self.options)), loss.divergence
+
+        return min(candidates, key=rank)
 
     def quantization_loss(self, candidate: Candidate) -> Comparison:
         assert candidate.probabilities is not None and candidate.float_probabilities is not None

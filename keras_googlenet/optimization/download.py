@@ -1,7 +1,7 @@
 """Zeroes and clusters weights, so that the file compresses well, and has the others make up for it.
 
-Each function takes a layer's kernel as (inputs, outputs) and the Gram matrix of its inputs, which
-says what any change to the kernel costs.
+`sparsify` and `cluster` take a layer's kernel as (inputs, outputs) and the Gram matrix of its
+inputs, which says what any change to the kernel costs.
 """
 
 import functools
@@ -17,6 +17,7 @@ from keras_googlenet.optimization.refitting import refit
 LARGE_LAYER = 4096
 # The classifier suffers most of all, so it is spared unless it has this share of the weights.
 LARGE_CLASSIFIER = 0.05
+LEAST_WORTH = 0.05
 SOLVER_ROUNDS = 20
 CLUSTER_ROUNDS, CLUSTER_SAMPLES = 60, 50_000
 
@@ -34,7 +35,6 @@ def constrain(
 
     Layers go in order, so each one also corrects the errors of those before it.
     """
-
     statistics = sensitivity.measure(graph, photos[: sensitivity.PHOTOS], seed) if sparsity else {}
 
     def limit(name: str, kernel: np.ndarray, gram: np.ndarray | None) -> np.ndarray:
@@ -54,7 +54,9 @@ def sparsify(
 
     `worth` is how much the answer depends on each output.
     """
-    signal = kernel**2 * (1 if gram is None else gram.diagonal()[:, None]) * (worth + 1e-30)
+    # An output that was silent on the sample may still serve a rare class.
+    worth = worth + LEAST_WORTH * np.mean(worth) + 1e-30
+    signal = kernel**2 * (1 if gram is None else gram.diagonal()[:, None]) * worth
     kept = signal > np.quantile(signal, share)
     result = kernel * kept
     if gram is None:

@@ -122,7 +122,7 @@ def _recover(workshop: Workshop, candidate: Candidate) -> Candidate:
         return candidate
     best = workshop.round_with_care(candidate)
     loss = workshop.quantization_loss(best)
-    tipped_over = loss.drop > 0 and not _is_acceptable(best, options)
+    tipped_over = loss.drop > 0 and not best.is_acceptable(options)
     too_lossy = tipped_over or not loss.is_within(options.allowed_drop)
     if not too_lossy or toolkit.unsupported_layers(candidate.graph):
         return best
@@ -171,7 +171,7 @@ def choose(
             f"No candidate came within the budget. The fastest has {nearest.macs:,} MACs and takes "
             f"{nearest.latency_ms:.2f} ms: raise the budget to that."
         )
-    fitting = [c for c in fitting if _is_acceptable(c, options)] or fitting
+    fitting = [c for c in fitting if c.is_acceptable(options)] or fitting
     fitting = [c for c in fitting if _is_safe(c, options)] or [
         min(fitting, key=lambda c: c.comparison.divergence if c.comparison else 0)
     ]
@@ -282,14 +282,6 @@ def _fits(candidate: Candidate, options: ExportOptions) -> bool:
 
 def _matches_trained(candidate: Candidate, slack: float) -> bool:
     return candidate.comparison is not None and candidate.comparison.is_as_good(slack)
-
-
-def _is_acceptable(candidate: Candidate, options: ExportOptions) -> bool:
-    return (
-        not options.bounds_total_drop
-        or candidate.comparison is None
-        or candidate.comparison.is_within(options.allowed_drop)
-    )
 
 
 def _is_safe(candidate: Candidate, options: ExportOptions) -> bool:

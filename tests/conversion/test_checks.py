@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.special
 
 from keras_googlenet.conversion.checks import check_file
 from keras_googlenet.conversion.comparison import compare
@@ -50,3 +51,14 @@ def test_a_float_file_is_not_taken_for_int8():
     assert [
         check.name for check in check_file(content, "int8", 1e9, True, True) if not check.passed
     ] == ["Integer layers on raw pixels"]
+
+
+@pytest.mark.parametrize(("classes", "least"), [(2, 0.85), (100, 0.3)])
+def test_half_the_divergence_is_about_the_most_that_small_random_changes_cost(classes, least):
+    random = np.random.default_rng(0)
+    logits = 4 * random.normal(size=(40_000, classes))
+    before, after = (
+        scipy.special.softmax(x, 1) for x in (logits, logits + random.normal(0, 0.3, logits.shape))
+    )
+    change = compare(before, after, np.full(len(logits), -1))
+    assert least * change.worst_drop < change.regret < 1.2 * change.worst_drop

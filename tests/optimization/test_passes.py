@@ -8,7 +8,15 @@ from keras import layers
 import keras_googlenet as kg
 from keras_googlenet.conversion.checks import count_partitions
 from keras_googlenet.conversion.tflite import convert
-from keras_googlenet.optimization import folding, lrn, pruning, sensitivity, toolkit
+from keras_googlenet.optimization import (
+    equalization,
+    folding,
+    lrn,
+    pruning,
+    refitting,
+    sensitivity,
+    toolkit,
+)
 from keras_googlenet.optimization.channels import Reader, has_only_fast_layers, readers
 from keras_googlenet.optimization.equalization import equalize
 from keras_googlenet.optimization.graph import build, read
@@ -71,7 +79,7 @@ def test_a_full_rank_split_and_a_refit_change_no_output(model):
     planner = Planner(graph, sensitivity.uninformed(graph))
     split = planner.apply(Plan({}, dict.fromkeys(planner.factors, 99), 0, 0))
     assert len(split.nodes) == len(graph.nodes) + len(planner.factors)
-    for rewritten in (split, refit(split, graph, PIXELS, {})):
+    for rewritten in (split, equalize(split, PIXELS), refit(split, graph, PIXELS, {})):
         np.testing.assert_allclose(answers(rewritten), model(PIXELS), atol=2e-3)
 
 
@@ -138,6 +146,35 @@ def test_plans_meet_their_cost_and_refitting_recovers_the_answers(data):
         np.abs(build(g)(photos[80:]) - build(graph)(photos[80:])).mean() for g in (smaller, fitted)
     )
     assert after < before / 2
+
+
+def test_a_refit_does_not_learn_noise():
+    layer = layers.Dense(50, name="main")
+    graph = read(randomize(keras.Sequential([keras.Input((4, 4, 3)), layers.Flatten(), layer])))
+    photos, node = noise(80, 4), graph["main"]
+    patches = photos.reshape(80, -1).astype(np.float32)
+    wanted = patches @ node.kernel + node.bias + np.random.default_rng(0).normal(size=(80, 50))
+    assert refitting._solve(node, patches, wanted, None) is node
+
+
+def test_a_split_stem_is_mixed_so_that_int8_adds_less_noise(data):
+    stack = [
+        layers.Rescaling(1 / 128, -1),
+        layers.Conv2D(32, 7, 2, activation="relu", name="conv1"),
+    ]
+    stack += [layers.GlobalAveragePooling2D(), layers.Dense(3)]
+    graph = read(randomize(keras.Sequential([keras.Input((64, 64, 3)), *stack])))
+    photos = data.calibration_photos(16, (64, 64))
+    planner = Planner(graph, sensitivity.measure(graph, photos))
+    split = planner.apply(Plan({}, {"conv1": 16}, 0, 0))
+
+    def rounding_noise(g):
+        peaks = np.abs(build(g.until("conv1_columns"))(photos)).max((0, 1, 2))
+        return np.square(g["conv1"].kernel * peaks[:, None]).sum()
+
+    mixed = equalization._spread_stem(split, photos)
+    assert rounding_noise(mixed) < 0.8 * rounding_noise(split)
+    np.testing.assert_allclose(answers(mixed, photos), answers(split, photos), atol=1e-4)
 
 
 def test_equalizing_fills_a_linear_layers_range_and_clips_before_a_tanh():

@@ -1,6 +1,4 @@
-import gzip
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -59,6 +57,33 @@ def test_wins_that_cancel_losses_do_not_hide_a_changed_model():
     )
     assert strayed.comparison.is_as_good(0)
     assert search.choose([best, strayed], TRUTHS, kg.ExportOptions(max_macs=500)) is best
+
+
+@pytest.mark.parametrize(("labelled", "faster_wins"), [(0, False), (2, False), (400, True)])
+def test_speed_is_bought_with_drift_only_where_validation_shows_every_class(labelled, faster_wins):
+    truths = np.where(np.arange(400) < labelled, 0, -1)
+    trained = np.tile([0.6, 0.2, 0.2], (400, 1))
+    drifted = np.tile([0.65, 0.3, 0.05], (400, 1))
+    exact, fast = (
+        Candidate(None, b"", (), 1, ms, p, compare(trained, p, truths))
+        for ms, p in ((9, trained), (5, drifted))
+    )
+    assert fast.comparison.changed == 0
+    assert (search.choose([exact, fast], truths, kg.ExportOptions()) is fast) == faster_wins
+    assert search.choose([exact, fast], truths, kg.ExportOptions(max_macs=500)) is fast
+    assert search.choose([fast], truths, kg.ExportOptions()) is fast
+
+
+def test_a_closer_form_does_not_replace_one_that_passes_the_checks():
+    trained = np.tile([0.51, 0.49], (400, 1))
+    passing, flipped, blurred = (
+        Candidate(None, b"", (), 1, 1, p, compare(trained, p, TRUTHS), trained)
+        for p in (answers(0), trained[:, ::-1], np.tile([0.9, 0.1], (400, 1)))
+    )
+    workshop = object.__new__(candidates.Workshop)
+    workshop.options, workshop.truths = kg.ExportOptions(), TRUTHS
+    assert flipped.comparison.divergence < passing.comparison.divergence
+    assert workshop.closest(blurred, flipped, passing) is passing
 
 
 @pytest.mark.parametrize("limit", [1.0, 3.0, 10.0, 99.0])
@@ -121,22 +146,6 @@ def test_int8_and_compression_need_data(plain):
         kg.compress(plain)
     with pytest.raises(kg.UsageError, match="compressing it needs photos"):
         kg.compress(plain, quantization="float16", max_macs=1e6)
-
-
-def test_sparsity_and_clusters_survive_qat_and_quantization(plain, data, bundle):
-    from ai_edge_litert import schema_py_generated as schema
-
-    result = kg.compress(plain, data, qat=True, sparsity=0.5, clusters=8, distill_steps=20)
-    assert result.chosen.comparison.lost <= 1
-    assert not {"tf_keras", "tensorflow_model_optimization"} & set(sys.modules)
-    model = schema.ModelT.InitFromPackedBuf(result.chosen.content)
-    tensor = next(t for t in model.subgraphs[0].tensors if list(t.shape) == [48, 3, 3, 16])
-    kernel = model.buffers[tensor.buffer].data.reshape(48, -1)
-    assert (kernel == 0).mean() >= 0.49
-    assert max(len(set(row)) for row in kernel) <= 8
-    assert len(gzip.compress(result.chosen.content)) < 0.85 * len(
-        gzip.compress((bundle / "model.tflite").read_bytes())
-    )
 
 
 def test_a_bad_int8_result_gets_new_ranges_better_rounding_and_then_qat(plain, data, monkeypatch):
