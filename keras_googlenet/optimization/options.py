@@ -23,7 +23,8 @@ class ExportOptions:
         quantization: `int8`, `float16`, `dynamic` (int8 weights) or `float32`.
         qat: Always runs quantization-aware training, not just when int8 loses too much.
         sparsity: The share of weights to set to zero, for a smaller download.
-        clusters: The number of values that each layer's weights may take, for the same purpose.
+        clusters: The number of values that each layer's weights may take, scaled for each
+            channel, for the same purpose.
         distill_steps: The training steps that each compressed candidate gets. The default
             depends on the budget and the data.
         mirror: Whether distillation may mirror photos.

@@ -14,7 +14,7 @@ from keras import layers
 
 from keras_googlenet.errors import CheckError
 from keras_googlenet.optimization import download
-from keras_googlenet.optimization.feedback import channel_peaks
+from keras_googlenet.optimization.feedback import INT8_PEAK, channel_peaks
 from keras_googlenet.optimization.graph import INPUT, Graph
 from keras_googlenet.optimization.options import ExportOptions
 from keras_googlenet.optimization.rounding import activation_ranges
@@ -88,7 +88,7 @@ def train_constrained(graph: Graph, lessons: Lessons, options: ExportOptions) ->
     """Trains a graph from `download.constrain`, which keeps its zeros and clusters."""
     large = download.large_layers(graph)
     job = {"large": large, "sparsity": options.sparsity, "clusters": options.clusters, "rate": RATE}
-    return _train(graph, lessons, options, job)
+    return _train(graph, lessons, options, job | {"int8_peak": INT8_PEAK})
 
 
 def _with_unit_peaks(graph: Graph, peaks: Mapping[str, np.ndarray]) -> Graph:

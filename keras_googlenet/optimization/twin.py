@@ -95,7 +95,7 @@ def cluster(layer: Any, job: Job) -> Any:
     """Wraps a clustered layer, and starts the centroids at the values that it has."""
     if layer.name not in job["large"]:
         return layer
-    values = np.unique(layer.kernel.numpy().round(5))
+    values = np.unique(np.rint(layer.kernel.numpy() * job["int8_peak"])) / job["int8_peak"]
     start = clustering.CentroidInitialization.LINEAR
     wrapper = clustering.cluster_weights(
         layer, job["clusters"], start, preserve_sparsity=bool(job["sparsity"])
