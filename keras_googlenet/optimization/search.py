@@ -42,7 +42,7 @@ class Compression:
 
     Attributes:
         chosen: The candidate to ship. Its `content` is the `.tflite`, without metadata.
-        candidates: All that were measured.
+        candidates: All that were measured, the chosen one in its final form.
         quantization: The chosen file against its own float graph, if there was data.
         bounds_total_drop: Whether `chosen.comparison` is held to the allowed drop as well.
         truths: The validation photos' classes, or -1.
@@ -98,16 +98,19 @@ def compress(
     budget.require_reachable(graph, settings)
     workshop = Workshop(trained, graph, data, settings)
     candidates = _search(workshop, graph, settings)
-    chosen = choose(candidates, workshop.truths, settings)
-    resized = chosen.graph.size != graph.size
+    picked = choose(candidates, workshop.truths, settings)
+    resized = picked.graph.size != graph.size
     total = settings.bounds_total_drop and not (resized and settings.max_accuracy_drop is None)
-    chosen = workshop.train_for_int8(chosen) if settings.qat else _recover(workshop, chosen)
+    chosen = workshop.train_for_int8(picked) if settings.qat else _recover(workshop, picked)
     if settings.sparsity or settings.clusters:
         chosen = workshop.shrink_download(chosen)
+    if chosen is not picked:
+        candidates = _add([c for c in candidates if c is not picked], chosen)
+        chosen = candidates[-1]
     return Compression(
         trained.labels,
         chosen,
-        tuple(dict.fromkeys([*candidates, chosen])),
+        tuple(candidates),
         workshop.quantization_loss(chosen),
         total,
         workshop.truths,

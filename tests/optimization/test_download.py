@@ -119,6 +119,7 @@ def test_retraining_keeps_zeros_and_clusters_and_mends_the_answers(limits, graph
 
 def test_sparsity_and_clusters_survive_qat_and_quantization(plain, data, bundle):
     result = kg.compress(plain, data, qat=True, sparsity=0.5, clusters=8, distill_steps=20)
+    assert result.candidates == (result.chosen,)
     assert result.chosen.comparison.lost <= 1
     assert result.quantization.divergence < 0.005
     assert not {"tf_keras", "tensorflow_model_optimization"} & set(sys.modules)
