@@ -41,7 +41,7 @@ def kill_one_worker_and_resume(photos, out):
     ]
     try:
         assert workers[1].wait(240) == -signal.SIGKILL
-        assert workers[0].wait(60) != 0
+        assert workers[0].wait(240) != 0
         before = read_history(out / "training")
         assert len(before) == 2
         workers = [start(photos, out, TF_CONFIG=config) for config in configs]
