@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_googlenet.bundle.opening import open_ensemble
 from keras_googlenet.data.sources import list_photos
-from keras_googlenet.runtime.evaluation import tally
+from keras_googlenet.tasks.classification.evaluation import tally
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 

@@ -13,11 +13,11 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 import keras_googlenet as kg
+from keras_googlenet.compression.edits import folding, lrn
 from keras_googlenet.conversion.tflite import convert
-from keras_googlenet.optimization import folding, lrn
-from keras_googlenet.optimization.graph import build, read
-from keras_googlenet.runtime.labels import UNNAMED
-from keras_googlenet.runtime.latency import describe_machine, inference, time_interleaved
+from keras_googlenet.core.labels import UNNAMED
+from keras_googlenet.graph.nodes import build, read
+from keras_googlenet.inference.latency import describe_machine, inference, time_interleaved
 
 NAMES = (
     "googlenet",

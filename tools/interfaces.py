@@ -18,9 +18,9 @@ import psutil
 from PIL import Image
 
 import keras_googlenet as kg
-from keras_googlenet.runtime.images import load_pixels
-from keras_googlenet.runtime.latency import describe_machine
-from keras_googlenet.runtime.parallel import core_count
+from keras_googlenet.core.parallel import core_count
+from keras_googlenet.images.framing import load_pixels
+from keras_googlenet.inference.latency import describe_machine
 
 
 def python(*words):

@@ -13,8 +13,8 @@ import numpy as np
 import peers
 
 import keras_googlenet as kg
-from keras_googlenet.runtime.labels import UNNAMED
-from keras_googlenet.runtime.latency import describe_machine, inference, time_interleaved
+from keras_googlenet.core.labels import UNNAMED
+from keras_googlenet.inference.latency import describe_machine, inference, time_interleaved
 
 STOCK, MOBILENET = "Stock int8, LiteRT", "MobileNetV2 int8, LiteRT"
 TORCHVISION = {

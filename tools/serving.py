@@ -24,8 +24,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from keras_googlenet.runtime.latency import describe_machine
-from keras_googlenet.runtime.workspace import list_versions
+from keras_googlenet.core.workspace import list_versions
+from keras_googlenet.inference.latency import describe_machine
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # The peer's faster setting.
 

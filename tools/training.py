@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import keras_googlenet as kg
-from keras_googlenet.runtime.latency import describe_machine
+from keras_googlenet.inference.latency import describe_machine
 
 os.environ.setdefault(
     "TF_ENABLE_ONEDNN_OPTS", "1"

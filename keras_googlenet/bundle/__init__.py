@@ -1,1 +1,1 @@
-"""The main job, opening a model of any kind, and the report."""
+"""The main job, and opening and publishing its results."""

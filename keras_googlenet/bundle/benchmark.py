@@ -10,11 +10,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_googlenet.bundle.opening import locate_model, locate_tflite, open_model
+from keras_googlenet.core.errors import UsageError, require_range
+from keras_googlenet.core.labels import UNNAMED
+from keras_googlenet.core.parallel import core_count
 from keras_googlenet.data.sources import PathLike
-from keras_googlenet.errors import UsageError, require_range
-from keras_googlenet.runtime.labels import UNNAMED
-from keras_googlenet.runtime.latency import Benchmark, describe_machine, inference, time_interleaved
-from keras_googlenet.runtime.parallel import core_count
+from keras_googlenet.inference.latency import (
+    Benchmark,
+    describe_machine,
+    inference,
+    time_interleaved,
+)
 
 DEVICES = ("host", "android", "browser")
 

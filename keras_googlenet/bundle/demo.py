@@ -6,11 +6,11 @@ import numpy as np
 from PIL import Image
 
 from keras_googlenet.bundle.job import run
-from keras_googlenet.bundle.report import Report
-from keras_googlenet.data.augmentation import Augmentation
+from keras_googlenet.core import workspace
+from keras_googlenet.core.files import replacing
 from keras_googlenet.data.sources import PathLike
-from keras_googlenet.runtime import workspace
-from keras_googlenet.runtime.files import replacing
+from keras_googlenet.images.augmentation import Augmentation
+from keras_googlenet.report.records import Report
 from keras_googlenet.training.recipes import Recipe
 
 IMAGE_SIZE = 64

@@ -10,37 +10,25 @@ import keras
 import numpy as np
 
 from keras_googlenet.bundle import measuring, verification
-from keras_googlenet.bundle.page import render_page
-from keras_googlenet.bundle.report import Report
+from keras_googlenet.compression.budget import require_consent
+from keras_googlenet.compression.options import ExportOptions
+from keras_googlenet.compression.quantization.layer_noise import rounding_errors
+from keras_googlenet.compression.search import class_names, compress
 from keras_googlenet.conversion.metadata import add_metadata
 from keras_googlenet.conversion.samples import write_samples
 from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, write_saved_model
-from keras_googlenet.data.dataset import Dataset, load_dataset
-from keras_googlenet.data.sources import PathLike
-from keras_googlenet.errors import UsageError
-from keras_googlenet.models import bvlc
-from keras_googlenet.models.auxiliary import main_output
-from keras_googlenet.models.catalog import NETWORKS
-from keras_googlenet.models.googlenet import GoogLeNet
-from keras_googlenet.models.storage import load_model, model_labels, save_model
-from keras_googlenet.optimization.budget import require_consent
-from keras_googlenet.optimization.channels import has_only_fast_layers
-from keras_googlenet.optimization.graph import read
-from keras_googlenet.optimization.options import ExportOptions
-from keras_googlenet.optimization.rounding import rounding_errors
-from keras_googlenet.optimization.search import class_names, compress
-from keras_googlenet.runtime import workspace
-from keras_googlenet.runtime.classifier import Classifier
-from keras_googlenet.runtime.files import write_json
-from keras_googlenet.runtime.labels import (
+from keras_googlenet.core import workspace
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.files import write_json
+from keras_googlenet.core.labels import (
     LABELS_FILE,
     Labels,
     LabelSource,
     format_labels,
     resolve_labels,
 )
-from keras_googlenet.runtime.progress import logger
-from keras_googlenet.runtime.workspace import (
+from keras_googlenet.core.progress import logger
+from keras_googlenet.core.workspace import (
     KERAS_FILE,
     PAGE_FILE,
     REPORT_FILE,
@@ -48,7 +36,19 @@ from keras_googlenet.runtime.workspace import (
     TFLITE_FILE,
     TRAINED_FILE,
 )
+from keras_googlenet.data.sources import PathLike
+from keras_googlenet.graph.channels import has_only_fast_layers
+from keras_googlenet.graph.nodes import read
+from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.models import bvlc
+from keras_googlenet.models.auxiliary import main_output
+from keras_googlenet.models.catalog import NETWORKS
+from keras_googlenet.models.googlenet import GoogLeNet
+from keras_googlenet.models.storage import load_model, model_labels, save_model
+from keras_googlenet.report.page import render_page
+from keras_googlenet.report.records import Report
 from keras_googlenet.serving.configs import write_configs
+from keras_googlenet.training.dataset import Dataset, load_dataset
 from keras_googlenet.training.fitting import training_record
 
 STAGING_FOLDER = ".staging"

@@ -4,16 +4,17 @@ import dataclasses
 from typing import Any
 
 from keras_googlenet.bundle.exporting import export
-from keras_googlenet.bundle.report import Report
-from keras_googlenet.data.dataset import Dataset
+from keras_googlenet.compression import budget
+from keras_googlenet.compression.edits import folding
+from keras_googlenet.compression.options import ExportOptions
+from keras_googlenet.core import workspace
+from keras_googlenet.core.errors import UsageError
 from keras_googlenet.data.sources import PathLike
-from keras_googlenet.errors import UsageError
+from keras_googlenet.graph.nodes import read
 from keras_googlenet.models import catalog, pretrained
-from keras_googlenet.optimization import budget, folding
-from keras_googlenet.optimization.graph import read
-from keras_googlenet.optimization.options import ExportOptions
-from keras_googlenet.runtime import workspace
+from keras_googlenet.report.records import Report
 from keras_googlenet.training import distribution
+from keras_googlenet.training.dataset import Dataset
 from keras_googlenet.training.fitting import open_data, train
 from keras_googlenet.training.recipes import Recipe, choose_recipe
 

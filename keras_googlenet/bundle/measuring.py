@@ -14,18 +14,18 @@ import numpy as np
 
 from keras_googlenet import __version__
 from keras_googlenet.bundle.benchmark import benchmark
-from keras_googlenet.bundle.report import Report
 from keras_googlenet.bundle.verification import confirm_on_test
+from keras_googlenet.compression.options import ExportOptions
+from keras_googlenet.compression.search import Compression
 from keras_googlenet.conversion.checks import Check
 from keras_googlenet.conversion.comparison import Comparison, compare
 from keras_googlenet.conversion.predictors import KerasPredictor
-from keras_googlenet.data.dataset import Dataset
+from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.inference.flatbuffer import read_contents
 from keras_googlenet.models.cost import count_cost
-from keras_googlenet.optimization.options import ExportOptions
-from keras_googlenet.optimization.search import Compression
-from keras_googlenet.runtime.classifier import Classifier
-from keras_googlenet.runtime.evaluation import tally, true_classes
-from keras_googlenet.runtime.flatbuffer import read_contents
+from keras_googlenet.report.records import Report
+from keras_googlenet.tasks.classification.evaluation import tally, true_classes
+from keras_googlenet.training.dataset import Dataset
 
 PACKAGES = ("tensorflow", "keras", "ai-edge-litert", "numpy", "pillow")
 NAMED_LAYERS = 5

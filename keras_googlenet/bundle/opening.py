@@ -5,25 +5,25 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_googlenet.data.sources import PathLike, list_photos
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime.classifier import Classifier
-from keras_googlenet.runtime.cost import Cost
-from keras_googlenet.runtime.crops import MultiCrop
-from keras_googlenet.runtime.evaluation import Evaluation, evaluate_photos
-from keras_googlenet.runtime.flatbuffer import read_contents
-from keras_googlenet.runtime.inspection import PRECEDENCE
-from keras_googlenet.runtime.labels import UNNAMED, LabelSource
-from keras_googlenet.runtime.prediction import Ensemble, Predictor
-from keras_googlenet.runtime.progress import logger
-from keras_googlenet.runtime.workspace import (
+from keras_googlenet.core.cost import Cost
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.labels import UNNAMED, LabelSource
+from keras_googlenet.core.progress import logger
+from keras_googlenet.core.workspace import (
     KERAS_FILE,
     TFLITE_FILE,
     TRAINED_FILE,
     list_versions,
     require_readable,
 )
+from keras_googlenet.data.inspection import PRECEDENCE
+from keras_googlenet.data.sources import PathLike, list_photos
+from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.inference.crops import MultiCrop
+from keras_googlenet.inference.flatbuffer import read_contents
+from keras_googlenet.inference.prediction import Ensemble, Predictor
 from keras_googlenet.serving.endpoint import TIMEOUT_S
+from keras_googlenet.tasks.classification.evaluation import Evaluation, evaluate_photos
 
 KINDS = "a bundle folder, a .tflite or .keras file, or a SavedModel folder"
 
@@ -126,8 +126,8 @@ def open_ensemble(
 
 
 def _densely(model: Predictor, scales: Sequence[int] | None) -> Predictor:
+    from keras_googlenet.compression.edits.dense import DenseEvaluation
     from keras_googlenet.conversion.predictors import KerasPredictor
-    from keras_googlenet.optimization.dense import DenseEvaluation
 
     if not isinstance(model, KerasPredictor):
         raise UsageError("--dense needs a bundle or a .keras file: the others have one input size.")

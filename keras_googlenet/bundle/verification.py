@@ -5,13 +5,13 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from keras_googlenet.compression.options import ExportOptions
+from keras_googlenet.compression.search import LATENCY_TOLERANCE, Compression
 from keras_googlenet.conversion.checks import Check, check_file
 from keras_googlenet.conversion.comparison import Comparison
 from keras_googlenet.conversion.predictors import KerasPredictor, SavedModelPredictor
-from keras_googlenet.errors import CheckError
-from keras_googlenet.optimization.options import ExportOptions
-from keras_googlenet.optimization.search import LATENCY_TOLERANCE, Compression
-from keras_googlenet.runtime.labels import abbreviate
+from keras_googlenet.core.errors import CheckError
+from keras_googlenet.core.labels import abbreviate
 
 FLOAT_TOLERANCE = 1e-3
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import print_json, print_table, printable
-from keras_googlenet.runtime.progress import logger
+from keras_googlenet.core.progress import logger
 
 
 def add_arguments(parser: ArgumentParser) -> None:

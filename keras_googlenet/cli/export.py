@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from keras_googlenet.bundle.report import Report
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import command_line, print_json, printable
-from keras_googlenet.runtime.workspace import PAGE_FILE, TFLITE_FILE
+from keras_googlenet.core.workspace import PAGE_FILE, TFLITE_FILE
+from keras_googlenet.report.records import Report
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from keras_googlenet.optimization.options import QUANTIZATIONS, ExportOptions
+from keras_googlenet.compression.options import QUANTIZATIONS, ExportOptions
 
 DATA_HELP = "a folder of class folders, a folder with train, val and test folders, or tfds:NAME"
 MODEL_HELP = "a bundle folder, .tflite, .keras or SavedModel"

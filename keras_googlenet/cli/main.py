@@ -26,8 +26,8 @@ from keras_googlenet.cli import (
     train,
 )
 from keras_googlenet.cli.output import printable
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime.progress import logger
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.progress import logger
 
 PROGRAM = "keras-googlenet"
 COMMANDS = (run, demo, check, train, export, evaluate, predict, benchmark, serve, summary)

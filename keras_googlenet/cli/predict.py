@@ -7,8 +7,8 @@ from pathlib import Path
 
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import print_json, printable
-from keras_googlenet.errors import UsageError, require_range
-from keras_googlenet.runtime.progress import logger
+from keras_googlenet.core.errors import UsageError, require_range
+from keras_googlenet.core.progress import logger
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from keras_googlenet.bundle.opening import is_model, open_ensemble
-    from keras_googlenet.runtime.explanation import explain, save_new
+    from keras_googlenet.inference.explanation import explain, save_new
 
     require_range("--top", arguments.top, 1, 1e9)
     others = list(itertools.takewhile(is_model, arguments.images[:-1]))
@@ -63,7 +63,7 @@ def execute(arguments: Namespace) -> None:
 
 
 def _photos_in(given: str) -> list[str]:
-    from keras_googlenet.runtime.folders import find_photos
+    from keras_googlenet.data.folders import find_photos
 
     found = [str(path) for path in find_photos(Path(given))] if Path(given).is_dir() else [given]
     if not found:

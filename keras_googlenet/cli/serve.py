@@ -5,9 +5,9 @@ import signal
 import sys
 from argparse import ArgumentParser, Namespace
 
-from keras_googlenet.bundle.report import curl_line
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import command_line, print_json
+from keras_googlenet.report.records import curl_line
 
 
 def add_arguments(parser: ArgumentParser) -> None:

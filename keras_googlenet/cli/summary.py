@@ -4,8 +4,8 @@ import dataclasses
 from argparse import ArgumentParser, Namespace
 
 from keras_googlenet.cli.output import print_json, print_table
-from keras_googlenet.errors import require_range
-from keras_googlenet.runtime.cost import PAPER_MACS
+from keras_googlenet.core.cost import PAPER_MACS
+from keras_googlenet.core.errors import require_range
 
 
 def add_arguments(parser: ArgumentParser) -> None:

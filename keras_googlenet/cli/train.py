@@ -5,8 +5,8 @@ from pathlib import Path
 
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import command_line, print_json, printable
-from keras_googlenet.runtime.cost import PAPER_MACS, round_up
-from keras_googlenet.runtime.workspace import TRAINED_FILE
+from keras_googlenet.core.cost import PAPER_MACS, round_up
+from keras_googlenet.core.workspace import TRAINED_FILE
 
 
 def add_arguments(parser: ArgumentParser) -> None:

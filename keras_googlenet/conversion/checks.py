@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from keras_googlenet.runtime.classifier import open_interpreter
-from keras_googlenet.runtime.flatbuffer import read_contents
+from keras_googlenet.inference.classifier import open_interpreter
+from keras_googlenet.inference.flatbuffer import read_contents
 
 # What both XNNPACK and the GPU delegate run, from their sources.
 DELEGATED_OPS = frozenset(

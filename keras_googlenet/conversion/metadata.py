@@ -14,7 +14,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from keras_googlenet.conversion.tflite import serialize
-from keras_googlenet.runtime.labels import LABELS_FILE, format_labels
+from keras_googlenet.core.labels import LABELS_FILE, format_labels
 
 FEATURE_PROPERTIES, IMAGE_PROPERTIES = 1, 2
 RGB = 1

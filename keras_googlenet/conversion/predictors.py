@@ -12,19 +12,19 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, graph_ops
-from keras_googlenet.errors import UsageError
-from keras_googlenet.models.auxiliary import main_output
-from keras_googlenet.models.storage import load_model as load_model
-from keras_googlenet.models.storage import model_labels
-from keras_googlenet.runtime.labels import (
+from keras_googlenet.conversion.signatures import PIXELS
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.labels import (
     LABELS_FILE,
     Labels,
     LabelSource,
     parse_labels,
     resolve_labels,
 )
-from keras_googlenet.runtime.prediction import Predictor, as_probabilities
-from keras_googlenet.runtime.signatures import PIXELS
+from keras_googlenet.inference.prediction import Predictor, as_probabilities
+from keras_googlenet.models.auxiliary import main_output
+from keras_googlenet.models.storage import load_model as load_model
+from keras_googlenet.models.storage import model_labels
 
 BATCH = 8
 # A SavedModel is a program. A classifier needs none of the ops that reach outside it.

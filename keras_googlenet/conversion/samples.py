@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from keras_googlenet.runtime import images
-from keras_googlenet.runtime.classifier import Classifier
-from keras_googlenet.runtime.files import write_json
+from keras_googlenet.core.files import write_json
+from keras_googlenet.images import framing
+from keras_googlenet.inference.classifier import Classifier
 
 COUNT, DRAWN = 3, 16
 EXPECTED_FILE = "expected.json"
@@ -39,8 +39,8 @@ def write_samples(model: Classifier, folder: Path) -> None:
     write_json(folder / EXPECTED_FILE, rows)
 
 
-def _draw(size: images.Size, random: np.random.Generator) -> Image.Image:
-    side = images.resized_side(size)
+def _draw(size: framing.Size, random: np.random.Generator) -> Image.Image:
+    side = framing.resized_side(size)
     ground = Image.fromarray(random.integers(256, size=(3, 4, 3), dtype=np.uint8))
     image = ground.resize((side * 4 // 3, side), Image.Resampling.BICUBIC)
     for _ in range(random.integers(1, 12)):

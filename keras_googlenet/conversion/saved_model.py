@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from keras_googlenet.conversion.decoding import load_pixels
+from keras_googlenet.conversion import signatures
 from keras_googlenet.conversion.freezing import freeze
-from keras_googlenet.runtime import signatures
+from keras_googlenet.conversion.graph_decoding import load_pixels
 
 EXTRA_FOLDER = "assets.extra"
 

@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from keras_googlenet.conversion.freezing import freeze
-from keras_googlenet.errors import CheckError
+from keras_googlenet.core.errors import CheckError
 
 
 def convert(

@@ -1,1 +1,1 @@
-"""Turns a folder or a TFDS set into `tf.data` pipelines."""
+"""Lists, checks and splits labelled photos. Only TFDS needs TensorFlow."""

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from keras_googlenet.runtime import images
-from keras_googlenet.runtime.photos import Blob, Photo, Spool
+from keras_googlenet.data.photos import Blob, Photo, Spool
+from keras_googlenet.images import decoding, framing
 
 LARGE_PIXELS = 500_000
 
@@ -22,16 +22,16 @@ class PhotoCache:
             return Image.frombytes("RGB", copy[1], copy[0].read())
         image, large = _decode(photo, side)
         if large:
-            image = images.shrink(image, side)
+            image = framing.shrink(image, side)
             self._copies[photo.digest, side] = self._spool.add(image.tobytes()), image.size
         return image
 
-    def for_scoring(self, photo: Photo, size: images.Size) -> np.ndarray:
+    def for_scoring(self, photo: Photo, size: framing.Size) -> np.ndarray:
         """Returns exactly the pixels that `predict` would give the model."""
         if copy := self._copies.get((photo.digest, size)):
             return np.frombuffer(copy[0].read(), np.uint8).reshape(*size, 3)
-        image, large = _decode(photo, images.resized_side(size))
-        pixels = images.center_crop(image, size)
+        image, large = _decode(photo, framing.resized_side(size))
+        pixels = framing.center_crop(image, size)
         if large:
             self._copies[photo.digest, size] = self._spool.add(pixels.tobytes()), size
         return pixels
@@ -39,6 +39,6 @@ class PhotoCache:
 
 def _decode(photo: Photo, short_side: int) -> tuple[Image.Image, bool]:
     source = photo.source
-    with images.opened(source) as header:
+    with decoding.opened(source) as header:
         large = header.width * header.height > LARGE_PIXELS
-    return images.decode(source, short_side), large
+    return decoding.decode(source, short_side), large

@@ -2,10 +2,10 @@
 
 import os
 
+from keras_googlenet.data.folders import list_folder
+from keras_googlenet.data.inspection import Inspection, inspect_photos
+from keras_googlenet.data.photos import Listing
 from keras_googlenet.data.tfds import list_tfds
-from keras_googlenet.runtime.folders import list_folder
-from keras_googlenet.runtime.inspection import Inspection, inspect_photos
-from keras_googlenet.runtime.photos import Listing
 
 TFDS_PREFIX = "tfds:"
 

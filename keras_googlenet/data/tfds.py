@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime.folders import SPLITS
-from keras_googlenet.runtime.labels import abbreviate, normalize
-from keras_googlenet.runtime.photos import Listing, Photo, Spool
-from keras_googlenet.runtime.progress import track
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.labels import abbreviate, normalize
+from keras_googlenet.core.progress import track
+from keras_googlenet.data.folders import SPLITS
+from keras_googlenet.data.photos import Listing, Photo, Spool
 
 
 def list_tfds(name: str, data_dir: str | os.PathLike[str] | None = None) -> Listing:

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
 
 TIMEOUT_S = 600
 STATES = {
@@ -27,7 +27,7 @@ class Phone:
     serial: str
 
     @classmethod
-    def find(cls, serial: str | None) -> "Phone":
+    def find(cls, serial: str | None) -> Phone:
         """Returns the phone with this serial, or with `ANDROID_SERIAL`'s, or the only one."""
         if not shutil.which("adb"):
             raise UsageError(

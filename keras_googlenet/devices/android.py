@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.progress import logger
 from keras_googlenet.devices import program
 from keras_googlenet.devices.adb import DisconnectedError, Phone, last_lines
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime.latency import Benchmark
-from keras_googlenet.runtime.progress import logger
+from keras_googlenet.inference.latency import Benchmark
 
 DELEGATES = ("cpu", "gpu", "npu")
 LIBRARIES = ("libLiteRt*.so", "libQnn*.so")

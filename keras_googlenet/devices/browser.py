@@ -19,11 +19,11 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime.classifier import Classifier, embedded_labels
-from keras_googlenet.runtime.labels import UNNAMED
-from keras_googlenet.runtime.latency import Benchmark
-from keras_googlenet.runtime.progress import logger
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.labels import UNNAMED
+from keras_googlenet.core.progress import logger
+from keras_googlenet.inference.classifier import Classifier, embedded_labels
+from keras_googlenet.inference.latency import Benchmark
 from keras_googlenet.serving import hosting
 
 VERSION = "2.5.3"
@@ -48,7 +48,7 @@ def benchmark_browser(
             if not 0 < int(request.headers["content-length"]) <= MAX_REPLY_BYTES:
                 raise ValueError
             replies.put(_read_reply(await request.json(), models))
-        except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
+        except ValueError, KeyError, TypeError, RecursionError, OverflowError:
             return Response(status_code=400)
         return Response()
 

@@ -10,8 +10,8 @@ import platformdirs
 import urllib3
 from google.protobuf import descriptor_pb2, message, message_factory
 
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime.files import replacing
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.files import replacing
 
 VERSION = "2.3.0"
 URL = f"https://storage.googleapis.com/litert/binaries/{VERSION}/android_arm64/benchmark_model"

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
 from keras_googlenet.models.layers import register
 
 MAIN = "main"

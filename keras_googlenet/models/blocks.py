@@ -5,10 +5,10 @@ import dataclasses
 import keras
 from keras import KerasTensor, layers
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.images.framing import MIN_SIZE
 from keras_googlenet.models.auxiliary import MAIN
 from keras_googlenet.models.layers import FusedBatchNormalization
-from keras_googlenet.runtime.images import MIN_SIZE
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_DEVIATION = (58.395, 57.12, 57.375)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import keras
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
 from keras_googlenet.models import pretrained
 from keras_googlenet.models.auxiliary import MAIN
 

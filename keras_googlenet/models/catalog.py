@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
 from keras_googlenet.models import bvlc, constrained, googlenet_torchvision, pretrained, vgg
 from keras_googlenet.models.googlenet import GoogLeNet
 from keras_googlenet.models.storage import load_model

@@ -6,7 +6,7 @@ from typing import Literal
 import keras
 from keras import KerasTensor, layers
 
-from keras_googlenet.errors import UsageError, require_choice
+from keras_googlenet.core.errors import UsageError, require_choice
 from keras_googlenet.models import pretrained
 from keras_googlenet.models.blocks import Blocks, Shape, image_input, normalize
 from keras_googlenet.models.replacement import Conv, Stage, replace_layers

@@ -5,9 +5,9 @@ import math
 import keras
 from keras import layers
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.cost import Cost, LayerCost
+from keras_googlenet.core.errors import UsageError
 from keras_googlenet.models.auxiliary import main_output
-from keras_googlenet.runtime.cost import Cost, LayerCost
 
 
 def count_cost(model: keras.Model) -> Cost:

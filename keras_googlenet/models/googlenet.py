@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 import keras
 from keras import KerasTensor, layers
 
-from keras_googlenet.errors import UsageError, require_choice
+from keras_googlenet.core.errors import UsageError, require_choice
 from keras_googlenet.models import blocks, bvlc, pretrained
 from keras_googlenet.models.auxiliary import MAIN, AuxiliaryModel
 from keras_googlenet.models.blocks import Shape, classify, image_input

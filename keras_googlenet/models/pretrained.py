@@ -11,11 +11,11 @@ from typing import NoReturn
 import keras
 import numpy as np
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.labels import Labels, imagenet_labels
+from keras_googlenet.core.progress import logger
 from keras_googlenet.models.auxiliary import MAIN
 from keras_googlenet.models.storage import attach_labels, load_model, model_labels
-from keras_googlenet.runtime.labels import Labels, imagenet_labels
-from keras_googlenet.runtime.progress import logger
 
 Source = str | os.PathLike[str]
 Layers = dict[str, list[np.ndarray]]

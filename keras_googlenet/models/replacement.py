@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
 
 # Whole numbers of layers rarely match a cost exactly. The paper's own stages are up to 12% off.
 TOLERANCE = 0.15

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import keras
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.files import replacing
+from keras_googlenet.core.labels import LABELS_FILE, Labels, format_labels, parse_labels
 from keras_googlenet.models import auxiliary, layers  # noqa: F401 - Loading needs their classes.
-from keras_googlenet.runtime.files import replacing
-from keras_googlenet.runtime.labels import LABELS_FILE, Labels, format_labels, parse_labels
 
 
 def attach_labels(model: keras.Model, labels: Sequence[str] | None) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
 
 State = dict[str, np.ndarray]
 

@@ -7,7 +7,7 @@ from typing import Literal
 import keras
 from keras import layers
 
-from keras_googlenet.errors import require_choice
+from keras_googlenet.core.errors import require_choice
 from keras_googlenet.models import pretrained, torch_weights
 from keras_googlenet.models.blocks import Blocks, Shape, image_input, normalize
 from keras_googlenet.models.layers import LocalResponseNormalization

@@ -9,8 +9,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from keras_googlenet.runtime import signatures
-from keras_googlenet.runtime.progress import logger
+from keras_googlenet.conversion import signatures
+from keras_googlenet.core.progress import logger
 from keras_googlenet.serving import bodies
 from keras_googlenet.serving.endpoint import (
     STOPPING,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_googlenet.runtime import signatures
+from keras_googlenet.conversion import signatures
 from keras_googlenet.serving.endpoint import Json, Outputs, ServerError, Values
 
 MAX_IMAGES = 256
@@ -113,6 +113,6 @@ def _integers(values: list[Any], dtype: type[np.integer]) -> np.ndarray:
         cells = np.array(values, object)
         if set(map(type, cells.ravel())) == {int}:
             return cells.astype(dtype)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise _bad(f"Expected evenly nested lists of integers that fit {dtype.__name__}.")

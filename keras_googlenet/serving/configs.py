@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from keras_googlenet.runtime.files import replacing
-from keras_googlenet.runtime.signatures import MODEL_NAME
+from keras_googlenet.conversion.signatures import MODEL_NAME
+from keras_googlenet.core.files import replacing
 
 CONTAINER_BASE = f"/models/{MODEL_NAME}"
 FILES = {

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
 
 TIMEOUT_S = 30.0  # TF Serving's own.
 RETRIES, BACKOFF_S = 3, 0.25

@@ -12,10 +12,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime.parallel import core_count
-from keras_googlenet.runtime.progress import logger
-from keras_googlenet.runtime.signatures import MODEL_NAME
+from keras_googlenet.conversion.signatures import MODEL_NAME
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.parallel import core_count
+from keras_googlenet.core.progress import logger
 from keras_googlenet.serving import hosting
 from keras_googlenet.serving.app import RestApp
 from keras_googlenet.serving.configs import CONTAINER_BASE

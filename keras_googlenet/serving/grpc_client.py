@@ -15,7 +15,7 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
 )
 
-from keras_googlenet.runtime.signatures import INPUTS
+from keras_googlenet.conversion.signatures import INPUTS
 from keras_googlenet.serving.endpoint import (
     BACKOFF_S,
     RETRIES,

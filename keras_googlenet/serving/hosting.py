@@ -11,7 +11,7 @@ import psutil
 import uvicorn
 from starlette.types import ASGIApp
 
-from keras_googlenet.errors import UsageError, require_range
+from keras_googlenet.core.errors import UsageError, require_range
 
 LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
 DRAIN_S = 10

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime import workspace
-from keras_googlenet.runtime.progress import logger
-from keras_googlenet.runtime.signatures import MODEL_NAME
+from keras_googlenet.conversion.signatures import MODEL_NAME
+from keras_googlenet.core import workspace
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.progress import logger
 from keras_googlenet.serving import engines, hosting
 from keras_googlenet.serving.endpoint import ServerError
 from keras_googlenet.serving.rest_client import RestClient

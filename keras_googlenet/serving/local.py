@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime import images, signatures
-from keras_googlenet.runtime.classifier import Classifier
-from keras_googlenet.runtime.latency import inference
-from keras_googlenet.runtime.progress import logger
-from keras_googlenet.runtime.signatures import MODEL_NAME
-from keras_googlenet.runtime.workspace import list_versions
+from keras_googlenet.conversion import signatures
+from keras_googlenet.conversion.signatures import MODEL_NAME
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.progress import logger
+from keras_googlenet.core.workspace import list_versions
+from keras_googlenet.images import decoding
+from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.inference.latency import inference
 from keras_googlenet.serving.endpoint import (
     STOPPING,
     TIMEOUT_S,
@@ -151,11 +152,11 @@ def _decode(model: Classifier, file: bytes) -> np.ndarray:
         raise ServerError(400, signatures.WRONG_FORMAT)
     try:
         if file.startswith(signatures.PNG):
-            with images.opened(file) as header:
+            with decoding.opened(file) as header:
                 if header.width * header.height > signatures.MAX_PNG_PIXELS:
                     raise ServerError(400, signatures.LARGE_PNG)
         return model.prepare(file)
-    except images.UnreadableImageError as error:
+    except decoding.UnreadableImageError as error:
         raise ServerError(400, str(error)) from error
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from keras_googlenet.errors import UsageError, require_range
-from keras_googlenet.runtime import images, signatures
-from keras_googlenet.runtime.labels import LabelSource, resolve_labels
-from keras_googlenet.runtime.prediction import Predictor
+from keras_googlenet.conversion import signatures
+from keras_googlenet.core.errors import UsageError, require_range
+from keras_googlenet.core.labels import LabelSource, resolve_labels
+from keras_googlenet.images import decoding, framing
+from keras_googlenet.inference.prediction import Predictor
 from keras_googlenet.serving.endpoint import TIMEOUT_S, Endpoint, Outputs, ServerError
 from keras_googlenet.serving.rest_client import RestClient
 
@@ -55,17 +56,17 @@ class RemotePredictor(Predictor):
         self._indices = {name: index for index, name in enumerate(names)}
         self.labels = resolve_labels(labels, tuple(names), classes, url)
 
-    def prepare(self, image: images.Source) -> bytes:
+    def prepare(self, image: decoding.Source) -> bytes:
         """Returns a JPEG or PNG file as it is, and any other photo as a small PNG."""
-        side = images.resized_side(self.size)
+        side = framing.resized_side(self.size)
         # Decoding every photo here names a damaged one before it can fail a request.
-        decoded = images.decode(image, side)
+        decoded = decoding.decode(image, side)
         if isinstance(image, (str, os.PathLike)) and Path(image).stat().st_size <= MAX_SENT_BYTES:
             image = Path(image).read_bytes()
         readable = (signatures.JPEG, signatures.PNG)
         if isinstance(image, bytes) and len(image) <= MAX_SENT_BYTES and image.startswith(readable):
             return image
-        return _png(images.shrink(decoded, side))
+        return _png(framing.shrink(decoded, side))
 
     def run(self, batch: Sequence[bytes | np.ndarray]) -> np.ndarray:
         if isinstance(batch[0], np.ndarray):  # Crops, at the model's size already.
@@ -83,7 +84,9 @@ class RemotePredictor(Predictor):
             if error.status != 400:
                 raise
         # TensorFlow refuses some slightly damaged files that Pillow reads.
-        converted = [self.prepare(images.decode(f, images.resized_side(self.size))) for f in files]
+        converted = [
+            self.prepare(decoding.decode(f, framing.resized_side(self.size))) for f in files
+        ]
         return self._endpoint.predict(signatures.BYTES, converted, self._version)
 
     def _require_same_classes(self, probabilities: np.ndarray, outputs: Outputs) -> None:

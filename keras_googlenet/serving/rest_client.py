@@ -6,7 +6,7 @@ import urllib.parse
 import numpy as np
 import urllib3
 
-from keras_googlenet.runtime.parallel import core_count
+from keras_googlenet.core.parallel import core_count
 from keras_googlenet.serving.endpoint import (
     BACKOFF_S,
     RETRIES,
@@ -62,7 +62,7 @@ class RestClient:
             raise ServerError(503, f"No answer from {self._origin}: {cause}") from error
         try:
             content = dict(reply.json())
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             content = {}
         if reply.status != 200 or not content:
             unknown = f"{url} gave status {reply.status}, and no reply of TF Serving's."

@@ -10,8 +10,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_googlenet.errors import UsageError
-from keras_googlenet.runtime.files import replacing
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.files import replacing
 
 CHECKPOINT_FILE = "checkpoint.npz"
 HISTORY_FILE = "history.csv"

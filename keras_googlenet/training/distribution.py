@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.tensorflow import trainer
 
-from keras_googlenet.errors import UsageError
+from keras_googlenet.core.errors import UsageError
 
 
 @functools.cache

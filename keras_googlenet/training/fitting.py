@@ -10,22 +10,22 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_googlenet.data.dataset import Dataset, load_dataset
+from keras_googlenet.core import workspace
+from keras_googlenet.core.cost import PAPER_MACS, describe_excess
+from keras_googlenet.core.errors import UsageError, require_range
+from keras_googlenet.core.files import write_json
+from keras_googlenet.core.progress import logger
 from keras_googlenet.data.sources import PathLike
-from keras_googlenet.errors import UsageError, require_range
+from keras_googlenet.images.framing import MAX_SIZE, MIN_SIZE
 from keras_googlenet.models import catalog, pretrained
 from keras_googlenet.models.auxiliary import AUXILIARY_WEIGHT
 from keras_googlenet.models.cost import count_cost
 from keras_googlenet.models.storage import attach_labels, load_model, save_model
-from keras_googlenet.runtime import workspace
-from keras_googlenet.runtime.cost import PAPER_MACS, describe_excess
-from keras_googlenet.runtime.files import write_json
-from keras_googlenet.runtime.images import MAX_SIZE, MIN_SIZE
-from keras_googlenet.runtime.progress import logger
 from keras_googlenet.training import distribution
 from keras_googlenet.training.averaging import PolyakAverage
 from keras_googlenet.training.checkpoints import CHECKPOINT_FILE, Checkpoint, History, read_history
 from keras_googlenet.training.compiling import compile_model
+from keras_googlenet.training.dataset import Dataset, load_dataset
 from keras_googlenet.training.progress import Progress
 from keras_googlenet.training.recipes import Recipe, choose_recipe
 from keras_googlenet.training.watchdog import SCORE, Watchdog

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from keras_googlenet.runtime.progress import Meter, logger
+from keras_googlenet.core.progress import Meter, logger
 
 
 class Progress(keras.callbacks.Callback):

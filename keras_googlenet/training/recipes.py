@@ -4,9 +4,9 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
-from keras_googlenet.data.augmentation import PAPER, Augmentation
-from keras_googlenet.errors import UsageError, require_choice, require_range
-from keras_googlenet.runtime.images import MIN_SIZE
+from keras_googlenet.core.errors import UsageError, require_choice, require_range
+from keras_googlenet.images.augmentation import PAPER, Augmentation
+from keras_googlenet.images.framing import MIN_SIZE
 
 
 @dataclasses.dataclass(frozen=True)

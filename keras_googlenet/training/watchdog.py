@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_googlenet.errors import CheckError
+from keras_googlenet.core.errors import CheckError
 
 SCORE = "val_score"
 GRACE_STEPS = 300

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import keras_googlenet as kg
-from keras_googlenet.bundle.page import render_page
+from keras_googlenet.compression import candidates
+from keras_googlenet.data.photos import Photo
+from keras_googlenet.inference.classifier import open_interpreter
+from keras_googlenet.inference.flatbuffer import read_contents
 from keras_googlenet.models.storage import save_model
-from keras_googlenet.optimization import candidates
-from keras_googlenet.runtime.classifier import open_interpreter
-from keras_googlenet.runtime.flatbuffer import read_contents
-from keras_googlenet.runtime.photos import Photo
+from keras_googlenet.report.page import render_page
 from tests.support import COLOURS, ROOT, draw, read_samples, write_classes
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from keras_googlenet.bundle.verification import confirm_on_test
+from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.conversion.comparison import compare
-from keras_googlenet.optimization.options import ExportOptions
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import scipy.special
 
+from keras_googlenet.compression.edits import folding
 from keras_googlenet.conversion.checks import check_file
 from keras_googlenet.conversion.comparison import compare
 from keras_googlenet.conversion.tflite import convert
-from keras_googlenet.optimization import folding
-from keras_googlenet.optimization.graph import build, read
-from keras_googlenet.runtime.classifier import open_interpreter
-from keras_googlenet.runtime.flatbuffer import read_contents
+from keras_googlenet.graph.nodes import build, read
+from keras_googlenet.inference.classifier import open_interpreter
+from keras_googlenet.inference.flatbuffer import read_contents
 from tests.support import noise, randomize, tiny_network
 
 

@@ -14,9 +14,9 @@ from PIL import Image
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import keras_googlenet as kg
-from keras_googlenet.conversion import decoding
-from keras_googlenet.runtime import images
-from tests.runtime.test_images import PHOTO, STORED, distance, encoded, huge_png, turned
+from keras_googlenet.conversion import graph_decoding
+from keras_googlenet.images import decoding, framing
+from tests.images.test_decoding import PHOTO, STORED, distance, encoded, huge_png, turned
 from tests.support import draw
 
 CLEAR = PHOTO.copy()
@@ -50,7 +50,7 @@ FILES = {
     "small": encoded(draw("red", 1, (31, 20)), "JPEG"),
 }
 load_pixels = tf.function(
-    lambda content: decoding.load_pixels(content, (64, 64)),
+    lambda content: graph_decoding.load_pixels(content, (64, 64)),
     [tf.TensorSpec((), tf.string)],
     autograph=False,
 )
@@ -58,7 +58,7 @@ load_pixels = tf.function(
 
 @pytest.mark.parametrize("name", FILES)
 def test_the_graph_sees_what_predict_sees(name):
-    assert distance(load_pixels(FILES[name]), images.load_pixels(FILES[name], (64, 64))) < 0.6
+    assert distance(load_pixels(FILES[name]), framing.load_pixels(FILES[name], (64, 64))) < 0.6
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,8 @@ def test_what_the_graph_cannot_read_is_refused(content, message):
 @given(st.integers(20, 56), st.binary(min_size=1, max_size=4))
 def test_damaged_exif_is_refused_or_read_as_predict_reads_it(at, junk):
     content = FILES["JPEG-6"][:at] + junk + FILES["JPEG-6"][at + len(junk) :]
-    with contextlib.suppress(tf.errors.InvalidArgumentError, images.UnreadableImageError):
-        assert distance(load_pixels(content), images.load_pixels(content, (64, 64))) < 0.6
+    with contextlib.suppress(tf.errors.InvalidArgumentError, decoding.UnreadableImageError):
+        assert distance(load_pixels(content), framing.load_pixels(content, (64, 64))) < 0.6
 
 
 def test_all_signatures_answer_as_predict_does(bundle):

@@ -8,8 +8,8 @@ from huggingface_hub import constants
 
 import keras_googlenet as kg
 from keras_googlenet.conversion.predictors import KerasPredictor
+from keras_googlenet.images.framing import load_pixels
 from keras_googlenet.models import bvlc
-from keras_googlenet.runtime.images import load_pixels
 
 CONTENT = b"stand-in weights"
 

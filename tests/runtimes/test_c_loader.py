@@ -16,7 +16,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 import keras_googlenet as kg
 from keras_googlenet.conversion.saved_model import graph_ops
 from tests.conversion.test_saved_model import FILES
-from tests.runtime.test_images import PHOTO, encoded, huge_png
+from tests.images.test_decoding import PHOTO, encoded, huge_png
 from tests.support import RUNTIMES, noise
 
 OLDER = RUNTIMES / "tensorflow/lib/libtensorflow.so.2"

@@ -9,7 +9,7 @@ import pytest
 import urllib3
 
 import keras_googlenet as kg
-from keras_googlenet.runtime.classifier import open_interpreter
+from keras_googlenet.inference.classifier import open_interpreter
 from tests.support import ISOLATED, ROOT, RUNTIMES, read_samples, started
 
 MEDIAPIPE = """

@@ -11,9 +11,9 @@ import pytest
 import urllib3
 
 import keras_googlenet as kg
-from keras_googlenet.bundle.report import curl_line
+from keras_googlenet.report.records import curl_line
 from keras_googlenet.serving.launcher import OBSTACLES
-from tests.runtime.test_images import PHOTO, encoded, huge_png, turned
+from tests.images.test_decoding import PHOTO, encoded, huge_png, turned
 from tests.support import COLOURS, ROOT, draw, install_program
 
 

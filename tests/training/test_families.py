@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import keras_googlenet as kg
-from keras_googlenet.data.augmentation import COLOUR_AXES
+from keras_googlenet.images.augmentation import COLOUR_AXES
 from keras_googlenet.training import fitting
 from keras_googlenet.training.compiling import learning_rate
 from keras_googlenet.training.recipes import choose_recipe

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_googlenet as kg
-from keras_googlenet.runtime import workspace
+from keras_googlenet.core import workspace
 from keras_googlenet.training import hardware, watchdog
 from keras_googlenet.training.averaging import PolyakAverage
 from keras_googlenet.training.checkpoints import read_history
@@ -75,7 +75,7 @@ def test_patience_and_the_best_model_survive_a_resume(data, tmp_path):
         job.train(data, tmp_path, recipe=recipe, callbacks=[Worsen("full-disk"), first])
     training = job.train(data, tmp_path, recipe=recipe, callbacks=[Worsen(None)])
     assert len(training.history) == 1 + recipe.patience
-    assert all(map(np.array_equal, training.model.get_weights(), first.first))
+    assert all(map(np.array_equal, training.model.get_weights(), first.first, strict=True))
 
 
 def test_another_run_never_touches_the_folder(unbroken, data, tmp_path):

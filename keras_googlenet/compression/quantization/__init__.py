@@ -1,0 +1,1 @@
+"""Prepares weights and activations for int8, and for a smaller download."""

@@ -1,0 +1,1 @@
+"""Wins back what an edit has lost."""

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, safe files, labels and `ModelSpec`. It needs no TensorFlow."""

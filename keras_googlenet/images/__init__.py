@@ -1,0 +1,1 @@
+"""Decodes photos, and frames them for a model. It needs no TensorFlow."""

@@ -1,0 +1,1 @@
+"""What an export measured, as records and as a page."""

@@ -1,0 +1,54 @@
+"""The report's plots, as data URLs."""
+
+import base64
+import io
+
+from matplotlib.figure import Figure
+
+from keras_googlenet.report.records import Report
+
+BLUE, GREY = "#1a5fb4", "#77767b"
+
+
+def plot_candidates(report: Report) -> str | None:
+    if len(report.candidates) < 2:
+        return None
+    figure = Figure((7, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for row in report.candidates:
+        point = row["latency_ms"], -100 * row["against_trained"]["drop"]
+        axes.scatter(*point, color=BLUE if row["chosen"] else GREY, zorder=2)
+        label = f"{row['macs'] / 1e6:.0f}M, {row['input_size'][0]} px" + ", chosen" * row["chosen"]
+        axes.annotate(
+            label, point, xytext=(0, 7), textcoords="offset points", ha="center", fontsize=8
+        )
+    axes.axhline(0, color=GREY, linestyle="--", linewidth=1)
+    axes.margins(0.2)
+    axes.set(xlabel="Latency on one thread, ms", ylabel="Points against the trained model")
+    return _data_url(figure)
+
+
+def plot_training(report: Report) -> str | None:
+    if not report.training:
+        return None
+    history = report.training["history"]
+    figure = Figure((7, 2.8), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 2), ("accuracy", "loss"), strict=True):
+        for key, label, colour in ((name, "training", GREY), (f"val_{name}", "validation", BLUE)):
+            axes.plot(
+                [row["epoch"] for row in history],
+                [row[key] for row in history],
+                ".-",
+                color=colour,
+                label=label,
+            )
+        axes.set(xlabel="Epoch", ylabel=name.capitalize())
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.legend(frameon=False)
+    return _data_url(figure)
+
+
+def _data_url(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg")
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,1 +1,0 @@
-"""Runs exported models. Nothing here imports TensorFlow, so it installs on small devices."""

@@ -1,0 +1,1 @@
+"""What differs between one label a photo and several."""

@@ -1,0 +1,1 @@
+"""Tasks whose answer is one score for each label."""
