@@ -152,7 +152,7 @@ def accuracy(arguments):
             kg.train(data, Path(scratch, "out"), weights=arguments.weights, callbacks=[clock])
         for split in ("train", "validation"):
             for index, photo in enumerate(data.labelled(split)):
-                (link := Path(scratch, split, photo.label, f"{index}.jpg")).parent.mkdir(
+                (link := Path(scratch, split, photo.labels[0], f"{index}.jpg")).parent.mkdir(
                     parents=True, exist_ok=True
                 )
                 link.symlink_to(Path(photo.name).absolute())

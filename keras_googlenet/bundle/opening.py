@@ -174,7 +174,7 @@ def evaluate(
     """
     model = open_ensemble(models, labels, crops, dense, scales, timeout)
     splits = list_photos(data, data_dir).splits
-    labelled = [name for name in PRECEDENCE if any(photo.label for photo in splits.get(name, ()))]
+    labelled = [name for name in PRECEDENCE if any(photo.labels for photo in splits.get(name, ()))]
     split = split or next(iter(labelled or splits))
     if split not in splits:
         raise UsageError(f"{data} has no {split} split. It has: {', '.join(splits)}.")

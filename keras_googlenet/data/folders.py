@@ -111,7 +111,7 @@ def _labelled(folder: Path, root: Path) -> list[Photo]:
     for entry in _entries(folder):
         if entry.is_dir():
             label, above = _label(entry), frozenset({root.resolve(), folder.resolve()})
-            photos += [Photo(str(path), label) for path in find_photos(entry, above)]
+            photos += [Photo(str(path), (label,)) for path in find_photos(entry, above)]
         elif _is_photo(entry):
             photos.append(Photo(str(entry), None))
     return photos

@@ -60,13 +60,15 @@ class Inspection:
     def fingerprint(self) -> str:
         """Changes when what training sees changes, but not when files are moved or renamed."""
         seen = [
-            (split, p.label or "", p.digest) for split in PRECEDENCE[1:] for p in self.splits[split]
+            (split, "|".join(p.labels or ()), p.digest)
+            for split in PRECEDENCE[1:]
+            for p in self.splits[split]
         ]
         return hashlib.sha256(repr(seen).encode()).hexdigest()
 
     def summary(self) -> dict[str, Any]:
         counts = {
-            split: collections.Counter(p.label for p in photos)
+            split: collections.Counter(label for p in photos for label in p.labels or ())
             for split, photos in self.splits.items()
         }
         names = dict.fromkeys(
@@ -103,13 +105,15 @@ class Inspection:
                 f"Found {found} in {self.origin}. Training needs two or more: {LAYOUT}."
             )
         for split in PRECEDENCE[:2]:
-            if extra := sorted({p.label for p in self.splits[split] if p.label} - set(self.labels)):
+            if extra := sorted(
+                {label for p in self.splits[split] for label in p.labels or ()} - set(self.labels)
+            ):
                 raise UsageError(
                     f"The {split} split has classes that training lacks: {abbreviate(extra)}. "
                     f"Expected only {abbreviate(self.labels)}. Add training photos for them, or "
                     "rename or remove them."
                 )
-        if not any(photo.label for photo in self.splits["validation"]):
+        if not any(photo.labels for photo in self.splits["validation"]):
             raise UsageError(
                 f"{self.origin} has too few photos to hold any out. Add more, or a val folder."
             )
@@ -132,12 +136,12 @@ def inspect_photos(listing: Listing) -> Inspection:
     splits: dict[str, list[Photo]] = {split: [] for split in reversed(PRECEDENCE)}
     for _, group in sorted(copies.items()):  # By hash: an order that no file name affects.
         names = tuple(photo.name for _, photo in group)
-        if len(labels := {photo.label for _, photo in group if photo.label}) > 1:
+        if len(labels := {"|".join(p.labels) for _, p in group if p.labels is not None}) > 1:
             findings.append(
                 Finding("two_labels", names, f"left out: one photo as {abbreviate(sorted(labels))}")
             )
             continue
-        group = [entry for entry in group if entry[1].label] or group
+        group = [entry for entry in group if entry[1].labels is not None] or group
         home = min((split for split, _ in group), key=PRECEDENCE.index)
         splits[home] += [photo for split, photo in group if split == home]
         if any(split != home for split, _ in group):
@@ -147,7 +151,7 @@ def inspect_photos(listing: Listing) -> Inspection:
                 Finding("duplicate", names, "the same photo: kept together in one split")
             )
 
-    counts = collections.Counter(photo.label for photo in splits["train"])
+    counts = collections.Counter(label for p in splits["train"] for label in p.labels or ())
     for label in listing.classes:
         if not counts[label]:
             findings.append(Finding("empty_class", (label,), "no training photos: not a class"))
@@ -157,7 +161,7 @@ def inspect_photos(listing: Listing) -> Inspection:
             )
     classes = tuple(label for label in listing.classes if counts[label])
     if classes and (
-        loose := tuple(p.name for photos in splits.values() for p in photos if not p.label)
+        loose := tuple(p.name for photos in splits.values() for p in photos if p.labels is None)
     ):
         findings.append(
             Finding("unlabelled", loose, "in no class folder: not trained on or scored")
@@ -175,9 +179,9 @@ def hold_out(photos: Sequence[Photo]) -> tuple[list[Photo], list[Photo]]:
     photos moves few of the others. A class with two different photos is on both sides.
     """
     share = min(max(300 / max(len(photos), 1), 0.1), 0.2, 20_000 / max(len(photos), 1))
-    by_class: dict[str | None, set[bytes]] = collections.defaultdict(set)
+    by_class: dict[object, set[bytes]] = collections.defaultdict(set)
     for photo in photos:
-        by_class[photo.label].add(photo.digest)
+        by_class[photo.labels].add(photo.digest)
     chosen: set[bytes] = set()
     for digests in by_class.values():
         chosen.update(sorted(digests)[: min(max(1, round(share * len(digests))), len(digests) - 1)])

@@ -42,13 +42,13 @@ class Photo:
 
     Attributes:
         name: Its path, or its place in a TFDS split.
-        label: Its class's name, if it has one.
+        labels: Its classes' names, or None if nobody has labelled it.
         blob: Its encoded bytes, if it is not a file.
         digest: A hash of its pixels, once it has been inspected.
     """
 
     name: str
-    label: str | None
+    labels: tuple[str, ...] | None
     blob: Blob | None = None
     digest: bytes = b""
 

@@ -37,7 +37,7 @@ def list_tfds(name: str, data_dir: str | os.PathLike[str] | None = None) -> List
         examples = builder.as_dataset(split, decoders={image_key: tfds.decode.SkipDecoding()})
         pairs = examples.map(lambda example: (example[image_key], example[label_key]))
         photos = [
-            Photo(f"{builder.name}/{split}/{index}", labels[label], spool.add(content))
+            Photo(f"{builder.name}/{split}/{index}", (labels[label],), spool.add(content))
             for index, (content, label) in enumerate(
                 track(pairs.as_numpy_iterator(), f"Reading {split}", info.num_examples)
             )

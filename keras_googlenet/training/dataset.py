@@ -75,7 +75,9 @@ class Dataset:
     @property
     def class_counts(self) -> list[int]:
         """The training photos of each class."""
-        counts = collections.Counter(photo.label for photo in self.splits["train"])
+        counts = collections.Counter(
+            label for p in self.splits["train"] for label in p.labels or ()
+        )
         return [counts[label] for label in self.labels]
 
     @property
@@ -86,7 +88,7 @@ class Dataset:
         return {index: scale / count**0.5 for index, count in enumerate(counts) if count}
 
     def labelled(self, split: str) -> list[Photo]:
-        return [photo for photo in self.splits[split] if photo.label is not None]
+        return [photo for photo in self.splits[split] if photo.labels is not None]
 
     def random_views(
         self,
@@ -145,8 +147,8 @@ class Dataset:
         turns: collections.Counter[str | None] = collections.Counter()
 
         def turn(photo: Photo) -> int:
-            turns[photo.label] += 1
-            return turns[photo.label] if photo.label else turns[None] // max(len(self.labels), 1)
+            turns[photo.labels] += 1
+            return turns[photo.labels] if photo.labels else turns[None] // max(len(self.labels), 1)
 
         chosen = sorted(self.splits["train"], key=turn)[:count]
         return np.stack(
@@ -173,7 +175,7 @@ class Dataset:
         def load_batch(draw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             pixels, photos = zip(*(load(*row) for row in draw.tolist()), strict=True)
             return np.stack(pixels), np.array(
-                [self._indices.get(p.label, -1) for p in photos], np.int32
+                [self._indices.get(p.labels and p.labels[0], -1) for p in photos], np.int32
             )
 
         def to_tensors(draw: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -128,8 +128,8 @@ def test_the_split_is_stratified_and_keeps_copies_together(entries):
     assert len(train) + len(validation) == len(photos)
     assert not {p.digest for p in train} & {p.digest for p in validation}
     distinct = collections.Counter(label for label, _ in set(entries))
-    assert {p.label for p in train} == set(distinct)
-    assert {p.label for p in validation} == {
+    assert {p.labels for p in train} == set(distinct)
+    assert {p.labels for p in validation} == {
         label for label, count in distinct.items() if count > 1
     }
     assert set(hold_out(photos[::-1])[1]) == set(validation)

@@ -88,13 +88,13 @@ class Evaluation:
 
 def true_classes(photos: Sequence[Photo], labels: Labels) -> np.ndarray:
     """Returns each photo's index among a model's labels, or -1 if it has no class."""
-    indices = match_classes(sorted({photo.label for photo in photos if photo.label}), labels)
-    return np.array([indices[photo.label] if photo.label else -1 for photo in photos], int)
+    indices = match_classes(sorted({photo.labels[0] for photo in photos if photo.labels}), labels)
+    return np.array([indices[photo.labels[0]] if photo.labels else -1 for photo in photos], int)
 
 
 def evaluate_photos(model: Predictor, photos: Sequence[Photo]) -> Evaluation:
     """Classifies the photos that have a class. Their folders may be any subset of the labels."""
-    labelled = [photo for photo in photos if photo.label]
+    labelled = [photo for photo in photos if photo.labels]
     rows = model.probabilities(photo.source for photo in labelled)
     return tally(model.labels, labelled, track(rows, "Evaluating", len(labelled)))
 
