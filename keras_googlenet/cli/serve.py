@@ -26,9 +26,10 @@ def execute(arguments: Namespace) -> None:
     from keras_googlenet.serving.launcher import serve
 
     # A closed terminal or a `kill` must stop TF Serving too.
-    for stop in {"SIGINT", "SIGTERM", "SIGHUP"} & set(dir(signal)):
-        if stop != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # `nohup`
-            signal.signal(getattr(signal, stop), signal.default_int_handler)
+    for stop in signal.Signals:
+        nohup = stop.name == "SIGHUP" and signal.getsignal(stop) == signal.SIG_IGN
+        if stop.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") and not nohup:
+            signal.signal(stop, signal.default_int_handler)
     options = {name: getattr(arguments, name) for name in ("engine", "host", "port", "grpc_port")}
     with contextlib.suppress(KeyboardInterrupt), serve(arguments.bundle, **options) as server:
         curl = curl_line(server.url)

@@ -47,7 +47,8 @@ def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -
         return answer(decode(image_bytes))
 
     def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(tf.cast(pixels, tf.float32))
+        # A session checks no shape, and global pooling would answer for pixels of any size.
+        return answer(tf.cast(tf.ensure_shape(pixels, batch.shape), tf.float32))
 
     def from_examples(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         parsed = tf.io.parse_example(

@@ -25,6 +25,7 @@ MAX_BODY_BYTES = 64_000_000
 MAX_QUEUED_BYTES = 512_000_000
 MAX_QUEUED_REQUESTS = 256
 FULL = "The server's queue is full. Try again shortly."
+HEALTH = "/health"
 ROUTE = re.compile(
     r"/v1/models/(?P<name>[^/:]+)(/versions/(?P<version>[0-9]{1,18}))?(?P<action>.*)", re.DOTALL
 )
@@ -61,6 +62,8 @@ class RestApp:
 
     async def _answer(self, request: Request) -> bytes:
         path = request.scope["path"]
+        if path == HEALTH and request.method in ("GET", "HEAD"):
+            return await self._health()
         route = ROUTE.fullmatch(path)
         if not route or (request.method, route["action"]) not in ACTIONS:
             status = 400 if path.startswith("/v1/") else 404
@@ -80,6 +83,13 @@ class RestApp:
             return await loop.run_in_executor(self._workers, self._run, action, body, version)
         finally:
             self._waiting -= 1
+
+    async def _health(self) -> bytes:
+        try:  # A status is given for a version that is still loading; metadata is not.
+            reply = await asyncio.to_thread(self._endpoint.metadata, None)
+        except ServerError as error:
+            raise ServerError(503, str(error)) from error
+        return _encode({"status": "ok", "version": reply["model_spec"]["version"]})
 
     async def _read(self, request: Request) -> bytes:
         key, chunks = id(request), []

@@ -19,7 +19,9 @@ class Request(NamedTuple):
 
 
 def parse_predict(body: bytes) -> Request:
-    """Reads the row form, `instances`, or the column form, `inputs`."""
+    """Reads the row form, `instances`, the column form, `inputs`, or a photo's own bytes."""
+    if body.startswith((signatures.JPEG, signatures.PNG)):
+        return Request(signatures.BYTES, [body], by_row=True)
     content = _parse(body)
     signature = content.get("signature_name", "") or signatures.BYTES
     if signature not in (signatures.BYTES, signatures.PIXELS, signatures.CLASS_NAMES):
@@ -74,7 +76,9 @@ def _parse(body: bytes) -> Json:
     try:
         content = json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise _bad(f"JSON Parse error: {error}") from error
+        cause = "it is not text" if isinstance(error, UnicodeError) else error
+        hint = "Send JSON, or to :predict a JPEG or a PNG file."
+        raise _bad(f"JSON Parse error: {cause}. {hint}") from error
     if not isinstance(content, dict):
         raise _bad("The body must be a JSON object.")
     return content

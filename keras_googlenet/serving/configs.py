@@ -6,6 +6,14 @@ from keras_googlenet.conversion.signatures import MODEL_NAME
 from keras_googlenet.core.files import replacing
 
 CONTAINER_BASE = f"/models/{MODEL_NAME}"
+BATCHING = """\
+# For --enable_batching --batching_parameters_file, if all clients use the `pixels` signature.
+# With encoded files, one client's bad image would fail every request in its batch.
+{sizes}
+batch_timeout_micros {{ value: 2000 }}
+max_enqueued_batches {{ value: {queued} }}
+num_batch_threads {{ value: 2 }}
+"""
 FILES = {
     "models.config": f"""\
 # For --model_config_file. base_path is where the server sees this bundle's serving/ folder.
@@ -24,20 +32,23 @@ prometheus_config {
   path: "/monitoring/prometheus/metrics"
 }
 """,
-    "batching.config": """\
-# For --enable_batching --batching_parameters_file, if all clients use the `pixels` signature.
-# With encoded files, one client's bad image would fail every request in its batch.
-max_batch_size { value: 8 }
-batch_timeout_micros { value: 2000 }
-max_enqueued_batches { value: 64 }
-num_batch_threads { value: 2 }
-""",
+    "batching.config": BATCHING.format(
+        sizes="""\
+# A request of over max_batch_size rows is rejected. A smaller one runs in parts of 8.
+max_batch_size { value: 1024 }
+enable_large_batch_splitting { value: true }
+max_execution_batch_size { value: 8 }""",
+        queued=256,
+    ),
 }
+# Format 1's text, which rejects a request of over 8 rows.
+OUTDATED = BATCHING.format(sizes="max_batch_size { value: 8 }", queued=64)
 
 
 def write_configs(folder: Path) -> None:
-    """Writes the files that are missing, so that a new export keeps the user's edits."""
+    """Writes the files that are missing or outdated. One that the user has edited stays."""
     for name, text in FILES.items():
-        if not (folder / name).exists():
-            with replacing(folder / name) as partial:
-                partial.write_text(text)
+        path = folder / name
+        if not path.exists() or path.read_text("utf-8", "replace") == OUTDATED:
+            with replacing(path) as partial:
+                partial.write_text(text, "utf-8")

@@ -35,11 +35,13 @@ class Child:
 
     def require_running(self) -> None:
         if (code := self.process.poll()) is not None:
-            last = " ".join(self.log.read_text(errors="replace").splitlines()[-3:])
+            last = " ".join(self.log.read_text("utf-8", "replace").splitlines()[-3:])
             raise UsageError(f"TF Serving stopped with exit code {code}: {last[-600:]}")
 
 
 def why_no_binary() -> str | None:
+    if not hasattr(socket, "AF_UNIX"):
+        return f"{BINARY} needs Unix sockets"
     return None if shutil.which(BINARY) else f"{BINARY} is not on PATH"
 
 
@@ -48,7 +50,7 @@ def why_no_docker() -> str | None:
         return "docker is not on PATH"
     words = ["docker", "info", "--format", "{{.Architecture}}"]
     try:
-        info = subprocess.run(words, capture_output=True, text=True, timeout=15, check=True)
+        info = subprocess.run(words, capture_output=True, encoding="utf-8", timeout=15, check=True)
     except subprocess.SubprocessError:
         return "no Docker engine answers"
     if (processor := info.stdout.strip()) in ("x86_64", "amd64"):

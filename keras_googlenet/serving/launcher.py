@@ -14,6 +14,7 @@ from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.progress import logger
 from keras_googlenet.serving import engines, hosting
 from keras_googlenet.serving.endpoint import ServerError
+from keras_googlenet.serving.local import Stamp, stamp
 from keras_googlenet.serving.rest_client import RestClient
 
 OBSTACLES: dict[str, Callable[[], str | None]] = {
@@ -32,13 +33,28 @@ class Server:
     url: str
     grpc_url: str | None
     child: engines.Child | None
+    base: Path
 
     def wait(self) -> NoReturn:
-        """Blocks until an interrupt, or raises `UsageError` if TF Serving stops by itself."""
+        """Blocks until an interrupt.
+
+        Raises:
+            UsageError: If TF Serving stops, or would go on answering with a deleted model.
+        """
+        seen: dict[Path, Stamp] = {}
         while True:
-            time.sleep(0.5)
             if self.child:
                 self.child.require_running()
+                folders = {*seen, *workspace.list_versions(self.base).values()}
+                now = {folder: found for folder in folders if (found := stamp(folder))}
+                # TF Serving knows a model by its number alone, and keeps the last that it had.
+                if (seen and not now) or any(seen.get(f, now[f]) != now[f] for f in now):
+                    raise UsageError(
+                        f"The model in {self.base} was deleted, and TF Serving would go on "
+                        "answering with it. Run `serve` again after the next export."
+                    )
+                seen = dict(now)
+            time.sleep(0.5)
 
 
 @contextlib.contextmanager
@@ -82,7 +98,7 @@ def serve(
             start = engines.start_binary if engine == "binary" else engines.start_docker
             child = start(stack, base, rest, grpc)
         _wait_until_available(RestClient(origin, MODEL_NAME, timeout=5, retries=0), child)
-        yield Server(engine, f"{origin}/v1/models/{MODEL_NAME}", grpc_url, child)
+        yield Server(engine, f"{origin}/v1/models/{MODEL_NAME}", grpc_url, child, base)
 
 
 def _find_base(bundle: Path) -> Path:

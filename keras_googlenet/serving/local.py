@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from keras_googlenet.conversion import signatures
 from keras_googlenet.conversion.signatures import MODEL_NAME
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.progress import logger
-from keras_googlenet.core.workspace import list_versions
+from keras_googlenet.core.workspace import TFLITE_FILE, list_versions
 from keras_googlenet.images import decoding
 from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.latency import inference
@@ -28,6 +29,15 @@ from keras_googlenet.serving.endpoint import (
 
 POLL_S = 1.0
 
+type Stamp = tuple[int, int, int] | None
+
+
+class _Loaded(NamedTuple):
+    number: int
+    folder: Path
+    stamp: Stamp
+    model: Classifier
+
 
 class LocalEndpoint:
     """An `Endpoint`. A request keeps the model that it began with, so a swap drops none."""
@@ -36,15 +46,19 @@ class LocalEndpoint:
         self._base = base
         self._ended: dict[int, str] = {}  # Versions that are not served, with the error if any.
         self._stopped = threading.Event()
-        self._current = self._load(max(list_versions(base)))
+        newest = max(list_versions(base).items())
+        self._current: _Loaded | None = _load(*newest)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Picks up each new export. Leaving the block abandons the requests that still run."""
+        """Follows the folder. Leaving the block abandons the requests that still run."""
 
         def watch() -> None:
             while not self._stopped.wait(POLL_S):
-                self.refresh()
+                try:
+                    self.refresh()
+                except Exception as error:  # Such as no free descriptor, which will pass.
+                    logger.warning("Cannot look for a new export: %s", error)
 
         threading.Thread(target=watch, daemon=True).start()
         try:
@@ -53,33 +67,47 @@ class LocalEndpoint:
             self._stopped.set()
 
     def refresh(self) -> None:
-        serving = self._current[0]
-        newest = max(list_versions(self._base), default=serving)
-        if newest == serving:
-            return
+        """Serves the newest version that loads, and never one whose file has gone."""
         try:
-            self._current = self._load(newest)
+            versions = list_versions(self._base)
+            self._ended = {n: error for n, error in self._ended.items() if n in versions}
+            for number, folder in sorted(versions.items(), reverse=True):
+                if self._serve(number, folder):
+                    break
+        finally:
+            if (current := self._current) and stamp(current.folder) != current.stamp:
+                self._current = None
+                logger.warning("Version %d is gone. Waiting for an export.", current.number)
+
+    def _serve(self, number: int, folder: Path) -> bool:
+        current = self._current
+        if current and (current.number, current.stamp) == (number, stamp(folder)):
+            return True
+        try:
+            self._current = _load(number, folder)
         except (UsageError, OSError) as error:
-            if not self._ended.get(newest):
-                logger.warning("Still serving version %d. %s", serving, error)
-            self._ended = self._ended | {newest: "Its .tflite cannot be loaded."}
-        else:
-            self._ended = self._ended | {serving: ""}
-            logger.info("Serving version %d", newest)
+            if not self._ended.get(number):
+                logger.warning("Passing over version %d. %s", number, error)
+            self._ended = self._ended | {number: "Its .tflite cannot be loaded."}
+            return False
+        self._ended = self._ended | {each.number: "" for each in (current, self._current) if each}
+        logger.info("Serving version %d", number)
+        return True
 
     def status(self, version: int | None) -> Json:
-        serving = self._current[0]
+        serving = {current.number: ""} if (current := self._current) else {}
         rows = [
             {
                 "version": str(number),
-                "state": "AVAILABLE" if number == serving else "END",
+                "state": "AVAILABLE" if number in serving else "END",
                 "status": {"error_code": "UNKNOWN" if error else "OK", "error_message": error},
             }
-            for number, error in sorted((self._ended | {serving: ""}).items(), reverse=True)
+            for number, error in sorted((self._ended | serving).items(), reverse=True)
             if version in (None, number)
         ]
         if not rows:
-            raise ServerError(404, f"Could not find version {version} of model {MODEL_NAME}")
+            wanted = "any version" if version is None else f"version {version}"
+            raise ServerError(404, f"Could not find {wanted} of model {MODEL_NAME}")
         return {"model_version_status": rows}
 
     def metadata(self, version: int | None) -> Json:
@@ -132,18 +160,28 @@ class LocalEndpoint:
         scores = np.take_along_axis(probabilities, best, 1)
         return {"probabilities": probabilities, "labels": labels[best], "scores": scores}
 
-    def _load(self, version: int) -> tuple[int, Classifier]:
-        model = Classifier(list_versions(self._base).get(version, self._base / str(version)))
-        inference(model)()
-        return version, model
-
     def _find(self, version: int | None) -> tuple[int, Classifier]:
         current = self._current
-        if version not in (None, current[0]):
-            raise ServerError(
-                404, f"Servable not found for request: Specific({MODEL_NAME}, {version})"
-            )
-        return current
+        if not current or version not in (None, current.number):
+            wanted = f"Specific({MODEL_NAME}, {version})" if version else f"Latest({MODEL_NAME})"
+            raise ServerError(404, f"Servable not found for request: {wanted}")
+        return current.number, current.model
+
+
+def stamp(folder: Path) -> Stamp:
+    """Tells an export from an earlier one of the same number. None means that it is gone."""
+    try:
+        facts = (folder / TFLITE_FILE).stat()
+    except OSError:
+        return None
+    return facts.st_ino, facts.st_mtime_ns, facts.st_size
+
+
+def _load(number: int, folder: Path) -> _Loaded:
+    # Stamped first, so that a file replaced in between is loaded again.
+    loaded = _Loaded(number, folder, stamp(folder), Classifier(folder))
+    inference(loaded.model)()
+    return loaded
 
 
 def _decode(model: Classifier, file: bytes) -> np.ndarray:

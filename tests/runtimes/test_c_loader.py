@@ -48,6 +48,7 @@ def test_requests_get_the_answers_of_predict(library, version, bundle):
         request("class_names", "labels", np.arange(3, dtype=np.int32)),
         request("serving_default", "labels", [encoded(PHOTO, "WEBP")]),
         request("serving_default", "labels", [huge_png()]),
+        request("pixels", "labels", noise(1, 96)),
     ]
     for record in tf.data.TFRecordDataset(folder / "assets.extra/tf_serving_warmup_requests"):
         warm_up = PredictionLog.FromString(record.numpy()).predict_log.request
@@ -61,13 +62,15 @@ def test_requests_get_the_answers_of_predict(library, version, bundle):
         check=True,
         env=os.environ | {"LD_LIBRARY_PATH": str(library.parent)},
     )
-    (photos, pixels, classes, names, webp, huge, *warm), loaded, ops = pickle.loads(child.stdout)
+    replies, loaded, ops = pickle.loads(child.stdout)
+    photos, pixels, classes, names, webp, huge, wrong_size, *warm = replies
 
     assert loaded == version
     np.testing.assert_allclose(photos, list(model.probabilities(files)), atol=0.02)
     np.testing.assert_allclose(pixels, model.run(list(noise(2))), atol=1e-4)
     assert (classes[0], names) == (b"red", [b"blue", b"green", b"red"])
     assert "JPEG or a PNG" in webp and "megapixels" in huge
+    assert "[?,64,64,3]" in wrong_size
     assert [reply.shape for reply in warm] == [(1, 3)] * 2
     # The loader knows XLA's ops, which a stock server cannot run.
     assert graph_ops(saved) <= {op.name for op in OpList.FromString(ops).op if "Xla" not in op.name}

@@ -46,6 +46,25 @@ def call(server, action, body=None):
     return reply.status, reply.json()
 
 
+def health(server):
+    return urllib3.request("GET", server.url.partition("/v1/")[0] + "/health").status
+
+
+def test_our_front_end_has_a_health_route_and_takes_a_photo_as_the_body(server, tmp_path):
+    if server.engine == "docker":
+        pytest.skip("TF Serving's own REST has neither")
+    assert health(server) == 200
+    (tmp_path / "cat.jpg").write_bytes(RED)
+    words = ["curl", "-s", "--noproxy", "*", "--data-binary", "@cat.jpg", server.url + ":predict"]
+    reply = json.loads(subprocess.check_output(words, cwd=tmp_path))
+    assert reply == call(server, ":predict", {"instances": [b64(RED)]})[1]
+    assert call(server, ":predict", encoded(PHOTO, "PNG"))[0] == 200
+    for kind in ("WEBP", "GIF", "TIFF"):
+        status, reply = call(server, ":predict", encoded(PHOTO, kind))
+        assert status == 400 and "a JPEG or a PNG" in reply["error"]
+        assert "codec" not in reply["error"]
+
+
 def test_status_and_metadata(server):
     ok = {"error_code": "OK", "error_message": ""}
     row = {"version": "1", "state": "AVAILABLE", "status": ok}

@@ -1,11 +1,16 @@
+import contextlib
 import json
+import re
 import shutil
 import signal
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import urllib3
 from google.protobuf import text_format
@@ -15,10 +20,10 @@ from starlette.responses import JSONResponse
 from tensorflow_serving.config import model_server_config_pb2
 
 import keras_googlenet as kg
-from keras_googlenet.serving import app, bodies, hosting, local
+from keras_googlenet.serving import app, bodies, hosting, launcher, local
 from keras_googlenet.serving.configs import write_configs
 from keras_googlenet.serving.endpoint import RETRIES, ServerError
-from tests.serving.test_contract import RED, b64, call
+from tests.serving.test_contract import RED, b64, call, health
 from tests.support import ROOT, command_json, install_program, started
 
 GOOD = {"instances": [b64(RED)]}
@@ -66,12 +71,121 @@ def test_a_new_export_drops_no_request_and_a_damaged_one_is_passed_over(server, 
     assert [call(server, f"/versions/{n}:predict", GOOD)[0] for n in (1, 2, 3)] == [404, 200, 404]
 
 
-def test_a_client_notices_that_the_classes_have_changed(server, copy, bundle):
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def relabelled(bundle):
     from keras_googlenet.conversion.metadata import add_metadata
 
+    return add_metadata((bundle / "model.tflite").read_bytes(), ["red", "green", "blue"], "", "")
+
+
+def best(server):
+    return call(server, ":predict", RED)[1]["predictions"][0]["labels"][0]
+
+
+def test_a_deleted_model_stops_answering_and_its_successor_takes_over(server, copy, bundle):
+    shutil.rmtree(copy)
+    eventually(lambda: health(server) == 503)
+    assert call(server, ":predict", GOOD)[0] == call(server, "")[0] == 404
+    (copy / "serving").mkdir(parents=True)
+    assert publish(copy, 1, relabelled(bundle), server) == "AVAILABLE"
+    assert (best(server), health(server)) == ("blue", 200)
+
+
+def test_a_model_replaced_between_two_looks_is_noticed(copy, bundle):
+    endpoint = local.LocalEndpoint(copy / "serving")
+    (copy / "serving/1/model.tflite").write_bytes(relabelled(bundle))
+    endpoint.refresh()
+    assert endpoint.predict("serving_default", [RED], None)["labels"][0, 0] == "blue"
+    (copy / "serving/1/model.tflite").write_bytes(b"damaged")
+    endpoint.refresh()
+    with pytest.raises(ServerError, match="not found"):
+        endpoint.predict("serving_default", [RED], None)
+
+
+def test_tf_serving_is_not_left_answering_with_a_deleted_model(copy, monkeypatch):
+    looks = iter([lambda: shutil.rmtree(copy / "serving")])
+    monkeypatch.setattr(launcher, "time", SimpleNamespace(sleep=lambda _: next(looks)()))
+    child = SimpleNamespace(require_running=lambda: None)
+    with pytest.raises(kg.UsageError, match="was deleted"):
+        launcher.Server("binary", "", None, child, copy / "serving").wait()
+
+
+def test_the_watcher_outlives_any_error(server, copy, bundle, monkeypatch):
+    failures = []
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "list_versions", lambda _: failures.append(1) or 1 / 0)
+        eventually(lambda: failures)
+    assert publish(copy, 2, relabelled(bundle), server) == "AVAILABLE"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limit")
+def test_it_recovers_by_itself_when_idle_clients_take_every_descriptor(copy, bundle):
+    words = ["serve", copy, "--engine=builtin", "--port=0", "--json"]
+    with started(*words) as process, contextlib.ExitStack() as idle:
+        server = SimpleNamespace(**json.loads(process.stdout.readline()))
+        child = psutil.Process(process.pid)
+        child.rlimit(psutil.RLIMIT_NOFILE, (64, 64))
+        address = ("127.0.0.1", urllib3.util.parse_url(server.url).port)
+        for _ in range(80):
+            idle.enter_context(socket.create_connection(address))
+        eventually(lambda: child.num_fds() == 64)
+        assert publish(copy, 2, relabelled(bundle), server) == "AVAILABLE"
+        assert best(server) == "blue"
+        process.terminate()
+        assert "Traceback" not in process.communicate(timeout=30)[1]
+
+
+HEADERS = b"POST /v1/models/googlenet:predict HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n"
+
+
+@pytest.mark.parametrize("sent", [b"", HEADERS[:20], HEADERS + b"{"], ids=["none", "head", "body"])
+def test_a_client_that_stalls_is_dropped(sent, server, monkeypatch):
+    monkeypatch.setattr(hosting, "IDLE_S", 0.2)
+    with socket.create_connection(
+        ("127.0.0.1", urllib3.util.parse_url(server.url).port), 4
+    ) as idle:
+        idle.sendall(sent)
+        assert idle.recv(1) == b""
+
+
+def test_a_client_that_waits_for_a_slow_answer_is_kept(server, monkeypatch):
+    monkeypatch.setattr(hosting, "IDLE_S", 0.5)
+    monkeypatch.setattr(app.RestApp, "_run", lambda *_: time.sleep(1.5) or b"{}")
+    assert urllib3.PoolManager().request("POST", server.url + ":predict", body=RED).status == 200
+
+
+def test_the_relay_outlives_a_failed_accept_and_drops_idle_clients(tmp_path_factory, monkeypatch):
+    class Exhausted(socket.socket):
+        def accept(self):
+            self.__class__.accept = socket.socket.accept
+            raise OSError(24, "Too many open files")
+
+    monkeypatch.setattr(hosting, "IDLE_S", 0.5)
+    monkeypatch.setattr(hosting, "RELAY_IDLE_S", 1)
+    path = tmp_path_factory.mktemp("relay") / "socket"
+    with (
+        socket.create_server(str(path), family=socket.AF_UNIX) as target,
+        Exhausted(fileno=hosting.listen("127.0.0.1", 0).detach()) as listener,
+        hosting.relayed(listener, path),
+        socket.create_connection(listener.getsockname(), 10) as silent,
+        socket.create_connection(listener.getsockname(), 10) as client,
+    ):
+        target.settimeout(10)
+        client.sendall(b"ping")
+        with target.accept()[0] as inner:
+            inner.sendall(inner.recv(4).upper())
+            assert [client.recv(4), client.recv(4), silent.recv(4)] == [b"PING", b"", b""]
+
+
+def test_a_client_notices_that_the_classes_have_changed(server, copy, bundle):
     remote = kg.open_model(server.url)
-    swapped = add_metadata((bundle / "model.tflite").read_bytes(), ["red", "green", "blue"], "", "")
-    publish(copy, 2, swapped, server)
+    publish(copy, 2, relabelled(bundle), server)
     with pytest.raises(kg.UsageError, match="other classes"):
         remote.predict(RED)
 
@@ -91,7 +205,7 @@ def test_a_request_past_a_limit_is_refused_and_frees_its_place(limit, status, se
 def test_idle_connections_do_not_fill_the_queue(server, monkeypatch):
     monkeypatch.setattr(app, "MAX_QUEUED_REQUESTS", 1)
     with socket.create_connection(("127.0.0.1", urllib3.util.parse_url(server.url).port)) as idle:
-        idle.sendall(b"POST /v1/models/googlenet:predict HTTP/1.1\r\nContent-Length: 9\r\n\r\n")
+        idle.sendall(HEADERS)
         assert [call(server, ":predict", GOOD)[0] for _ in range(3)] == [200] * 3
 
 
@@ -199,3 +313,18 @@ def test_the_configs_fit_tf_serving_and_a_users_edits_stay(bundle, tmp_path):
     (tmp_path / "models.config").write_text("mine")
     write_configs(tmp_path)
     assert (tmp_path / "models.config").read_text() == "mine"
+
+
+def test_batching_takes_a_full_request_and_format_1s_file_is_renewed(real_data, tmp_path):
+    released = (real_data / "released/format-1/batching.config").read_text()
+    path = tmp_path / "batching.config"
+    path.write_text(edited := released.replace("2000", "500"))
+    write_configs(tmp_path)
+    assert path.read_text() == edited
+    path.write_text(released)
+    write_configs(tmp_path)
+    values = dict(re.findall(r"^(\w+) { value: (\w+) }", path.read_text(), re.MULTILINE))
+    queue = int(values["max_execution_batch_size"]) * int(values["max_enqueued_batches"])
+    # The scheduler's two reasons to turn a request away.
+    assert bodies.MAX_IMAGES <= int(values["max_batch_size"]) <= queue
+    assert values["enable_large_batch_splitting"] == "true"
