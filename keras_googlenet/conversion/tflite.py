@@ -12,6 +12,7 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from tensorflow.lite.python.convert_phase import ConverterError
 
+from keras_googlenet.conversion.dense import dense_as_convolution
 from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.core.errors import CheckError
 
@@ -73,6 +74,7 @@ def _calibration(photos: np.ndarray) -> Iterator[list[np.ndarray]]:
 
 def _append_softmax(content: bytes) -> bytes:
     model = schema.ModelT.InitFromPackedBuf(content)
+    dense_as_convolution(model)
     (graph,) = model.subgraphs
     (logits,) = graph.outputs
     output = schema.TensorT(shape=graph.tensors[logits].shape, name="probabilities", hasRank=True)
