@@ -1,17 +1,20 @@
 """The one decoder, for training, calibration and prediction alike."""
 
+import builtins
 import contextlib
-import importlib
+import functools
+import importlib.util
 import io
 import math
 import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageChops, ImageFile, ImageOps
+from PIL import Image, ImageChops, ImageFile, ImageOps, TiffImagePlugin
 
 from keras_googlenet.core.errors import UsageError
 
@@ -99,11 +102,7 @@ def opened(source: str | os.PathLike[str] | bytes) -> Iterator[ImageFile.ImageFi
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             image = _identify(file, name)
-            if image.width * image.height > MAX_PIXELS:
-                limit = f"{MAX_PIXELS // 10**6} megapixels"
-                raise UnreadableImageError(
-                    name, f"{image.width}x{image.height} is over the limit of {limit}"
-                )
+            _require_within_limit(image.size)
             yield image
     except UnreadableImageError:
         raise
@@ -113,15 +112,51 @@ def opened(source: str | os.PathLike[str] | bytes) -> Iterator[ImageFile.ImageFi
         ) from error
 
 
+def _require_within_limit(size: tuple[int, int], **_: object) -> None:
+    if math.prod(size) > MAX_PIXELS:
+        limit = f"{MAX_PIXELS // 10**6} megapixels"
+        raise ValueError(f"{size[0]}x{size[1]} is over the limit of {limit}")
+
+
+@functools.cache
+def _reader(format_name: str) -> tuple[Any, Any]:
+    """Returns a format's opener and its test for a file's first bytes, with our pixel limit.
+
+    Pillow's limit refuses a 200-megapixel phone photo, and is one global for the whole program.
+    So this loads a private copy of the plugin, which sees its own `PIL.Image`.
+    """
+    readers: dict[str, tuple[Any, Any]] = {}
+    ours = {name: lambda *_: None for name in vars(Image) if name.startswith("register_")} | {
+        "register_open": lambda name, *reader: readers.update({name: reader}),
+        "_decompression_bomb_check": _require_within_limit,
+        "MAX_IMAGE_PIXELS": 2 * MAX_PIXELS,  # The AVIF plugin allows half of it.
+    }
+
+    def importing(*arguments: Any) -> object:
+        module = __import__(*arguments)
+        if module.__name__ != "PIL":
+            return module
+        return SimpleNamespace(vars(module), Image=SimpleNamespace(vars(Image) | ours))
+
+    spec = importlib.util.find_spec(f"PIL.{PLUGINS[format_name]}ImagePlugin")
+    assert spec and spec.loader
+    plugin = importlib.util.module_from_spec(spec)
+    vars(plugin)["__builtins__"] = vars(builtins) | {"__import__": importing}
+    spec.loader.exec_module(plugin)
+    factory, accepts = readers[format_name]
+    if format_name == "TIFF":  # `getexif` asserts that the image is of the stock class.
+        factory = type(factory.__name__, (factory, TiffImagePlugin.TiffImageFile), {})
+    return factory, accepts
+
+
 def _identify(file: BinaryIO, name: object) -> ImageFile.ImageFile:
-    # `Image.open` would refuse a 200-megapixel phone photo, and would hand EPS to Ghostscript.
+    # `Image.open` would hand EPS to Ghostscript.
     start = file.read(32)
     file.seek(0)
-    for format_name, plugin in PLUGINS.items():
-        importlib.import_module(f"PIL.{plugin}ImagePlugin")
-        factory, accepts = Image.OPEN[format_name]
+    for format_name in PLUGINS:
+        factory, accepts = _reader(format_name)
         # AVIF and HEIF files can start alike; only an AVIF lists that brand.
-        if accepts and accepts(start) is True and (format_name != "AVIF" or b"avi" in start):
+        if accepts(start) is True and (format_name != "AVIF" or b"avi" in start):
             return factory(file, "")
     if start[4:8] == b"ftyp" and start[8:10] in (b"he", b"mi", b"ms"):
         from pillow_heif import HeifImageFile

@@ -80,9 +80,25 @@ def test_16_bit_grey_is_scaled_not_clipped(kind):
     )
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_200_megapixel_photo_is_read():
     content = encoded(Image.new("L", (16320, 12240), 99), "JPEG")
     assert np.all(framing.load_pixels(content, (224, 224)) == 99)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", decoding.PLUGINS)
+def test_our_limit_holds_for_each_format_and_pillows_for_the_users_program(kind, monkeypatch):
+    content, openers = encoded(PHOTO, kind), Image.OPEN.copy()
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    decoding._reader.cache_clear()
+    assert decoding.decode(content).size == PHOTO.size
+    assert openers.items() <= Image.OPEN.items()
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(io.BytesIO(content))
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 100)
+    with pytest.raises(decoding.UnreadableImageError, match="96x80 is over the limit"):
+        decoding.decode(content)
 
 
 def huge_png(side=20000):
