@@ -28,6 +28,14 @@ class LocalResponseNormalization(keras.layers.Layer):
         self.radius, self.bias, self.alpha, self.beta = radius, bias, alpha, beta
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
+        if not x.shape[0] and tf.distribute.has_strategy():
+            # A replica's share of the last batch may be empty, on which cuDNN aborts the process.
+            rows = tf.shape(x)[0]
+            padded = tf.pad(x, [(0, tf.maximum(1 - rows, 0)), (0, 0), (0, 0), (0, 0)])
+            return tf.ensure_shape(self._normalize(padded)[:rows], x.shape)
+        return self._normalize(x)
+
+    def _normalize(self, x: tf.Tensor) -> tf.Tensor:
         settings = (self.radius, self.bias, self.alpha, self.beta)
         # The CPU kernel has no bfloat16 form.
         return tf.cast(
@@ -90,9 +98,10 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
             is_training=learning,
         )
         if learning:
+            seen = tf.size(x) > 0  # The statistics of a replica's empty batch are NaN.
             batches = self.batches + 1
             step = tf.maximum(1 - self.momentum, 1 / batches)
             self.batches.assign(batches)
-            self.moving_mean.assign_add(step * (mean - self.moving_mean))
-            self.moving_variance.assign_add(step * (variance - self.moving_variance))
+            for average, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+                average.assign_add(tf.where(seen, step * (value - average), 0.0))
         return y

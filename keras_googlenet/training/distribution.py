@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import keras
 import tensorflow as tf
@@ -59,11 +58,15 @@ def require_agreement(strategy: tf.distribute.Strategy, value: object) -> None:
 
 
 @contextlib.contextmanager
-def working_fit(model: keras.Model) -> Iterator[None]:
+def working_fit(model: keras.Model, element_spec: Any) -> Iterator[None]:
     """Works around two faults in Keras's trainer under a distribution strategy.
 
     It builds the model from a batch that it takes from the stream and reduces across replicas,
     which fails on several machines. And it reduces scalar logs along an axis that they lack.
+
+    Args:
+        model: The compiled model.
+        element_spec: That of a plain, batched data set of pixels and targets.
     """
     if model._distribute_strategy is None:
         yield
@@ -73,11 +76,11 @@ def working_fit(model: keras.Model) -> Iterator[None]:
         return tf.nest.map_structure(lambda value: strategy.reduce("MEAN", value, axis=None), logs)
 
     with model.distribute_strategy.scope():
-        model._symbolic_build(
-            data_batch=(tf.zeros((1, *model.input_shape[1:])), tf.zeros(1, tf.int32))
-        )
-    with (
-        mock.patch.object(trainer.Trainer, "_maybe_symbolic_build", lambda *_, **__: None),
-        mock.patch.object(trainer, "reduce_per_replica", mean),
-    ):
+        model._symbolic_build(data_batch=element_spec)
+    stock = trainer.reduce_per_replica
+    model._maybe_symbolic_build, trainer.reduce_per_replica = lambda **_: None, mean
+    try:
         yield
+    finally:
+        trainer.reduce_per_replica = stock
+        del model._maybe_symbolic_build

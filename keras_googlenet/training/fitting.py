@@ -262,10 +262,11 @@ def _fit(
         checkpoint,
         Progress("Training", first),
     ]
-    with distribution.working_fit(model):
+    validation = data.centre_crops(data.labelled("validation"), size, recipe.batch_size)
+    with distribution.working_fit(model, validation.element_spec):
         model.fit(
             strategy.distribute_datasets_from_function(shard),
-            validation_data=data.centre_crops(data.labelled("validation"), size, recipe.batch_size),
+            validation_data=validation,
             epochs=epochs,
             initial_epoch=first,
             steps_per_epoch=steps,

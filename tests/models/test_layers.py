@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_googlenet as kg
 from keras_googlenet.models.layers import FusedBatchNormalization, LocalResponseNormalization
@@ -15,6 +16,31 @@ def test_lrn_is_caffes():
     np.testing.assert_allclose(
         LocalResponseNormalization()(MAPS), MAPS / (1 + 1e-4 / 5 * energy) ** 0.75, rtol=1e-5
     )
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_a_replica_never_hands_the_lrn_kernel_an_empty_batch(rows, monkeypatch):
+    kernel, layer = tf.nn.local_response_normalization, LocalResponseNormalization()
+    expected = layer(MAPS)[:rows]
+
+    def like_cudnn(x, *settings):
+        with tf.control_dependencies([tf.debugging.assert_positive(tf.size(x))]):
+            return kernel(x, *settings)
+
+    @tf.function(input_signature=[tf.TensorSpec((None, *MAPS.shape[1:]))])
+    def step(x):
+        return tf.distribute.OneDeviceStrategy("CPU:0").run(layer, (x,))
+
+    monkeypatch.setattr(tf.nn, "local_response_normalization", like_cudnn)
+    np.testing.assert_allclose(step(MAPS[:rows]), expected, rtol=1e-5)
+
+
+def test_an_empty_batch_leaves_batch_norms_statistics_alone():
+    layer = FusedBatchNormalization()
+    layer(MAPS, training=True)
+    before = layer(MAPS).numpy()
+    layer(MAPS[:0], training=True)
+    assert np.array_equal(layer(MAPS), before)
 
 
 def test_batch_norm_is_right_at_inference_after_one_step():

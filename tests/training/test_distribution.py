@@ -1,4 +1,3 @@
-import fcntl
 import json
 import signal
 import socket
@@ -57,6 +56,8 @@ def kill_one_worker_and_resume(photos, out):
 
 
 if __name__ == "__main__":
+    import fcntl
+
     with socket.socket() as control:
         fcntl.ioctl(control, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP))
     kill_one_worker_and_resume(*map(Path, sys.argv[1:]))
