@@ -1,9 +1,12 @@
 // Not run: this project's tests have no Android toolchain.
 //
 // Copy a bundle's model.tflite to app/src/main/assets/, and add to app/build.gradle.kts:
-//   dependencies { implementation("com.google.mediapipe:tasks-vision:latest.release") }
+//   dependencies { implementation("com.google.mediapipe:tasks-vision:1.2.3") }
 // It needs minSdk 28. Call it off the main thread:
 //   PhotoClassifier(context).use { it.classify(uri).first().categoryName() }
+//
+// MediaPipe sends usage and performance metrics to Google, though not the photos. Its terms make
+// your app responsible for any consent that the law requires.
 
 import android.content.Context
 import android.graphics.Bitmap

@@ -19,6 +19,7 @@ SHA256 = "844d518d490a42e73472477f9f793605d24ed95c77c9ab55d55614dc68d52b7a"
 DOWNLOADED_ABI = "arm64-v8a"
 ELF_MACHINES = {183: "arm64-v8a", 40: "armeabi-v7a", 62: "x86_64", 3: "x86"}
 DELEGATION = re.compile(r"Replacing (\d+) (?:out of (\d+) )?node\(s\) with delegate \((\w+)\)")
+COMPILATION = re.compile(r"Partitioned subgraph<0>, selected (\d+) ops, from a total of (\d+) ops")
 
 _Field = descriptor_pb2.FieldDescriptorProto
 # The fields that we read of LiteRT's benchmark_result.proto.
@@ -74,18 +75,21 @@ def describe_delegation(delegate: str, log: str) -> str:
     """Says what ran the model. The program falls back to the CPU and still prints a latency."""
     if delegate == "cpu":
         return delegate
-    counts = [
-        # An NPU's compiler has merged all that it took into one operator.
-        (int(taken), int(taken if "Dispatch" in kernel else total or taken))
-        for taken, total, kernel in DELEGATION.findall(log)
-        if "xnnpack" not in kernel.lower()
-    ]
-    refused = re.search(r"will not be executed by the delegate|Failed to apply", log)
-    if counts and not refused and 2 * counts[0][0] >= counts[0][1]:
-        taken, total = counts[0]
-        return delegate if taken == total else f"{delegate} ({taken} of {total} ops)"
+    taken = [row for row in DELEGATION.findall(log) if "xnnpack" not in row[2].lower()]
     applied = re.search(r"applied (?!XNN)\w+ .* (completely|partially) executed", log)
-    if applied and not counts and not refused:
+    if re.search(r"will not be executed by the delegate|Failed to apply", log):
+        pass
+    elif taken:
+        ops, total, kernel = taken[0]
+        if "Dispatch" in kernel:
+            # An NPU's compiler merges what it takes into one operator, so only its count is true.
+            if compiled := COMPILATION.search(log):
+                ops, total = compiled.groups()
+            elif ops != total:
+                return f"{delegate} (share unknown)"
+        if 2 * int(ops) >= int(total or ops):
+            return delegate if total in (ops, "") else f"{delegate} ({ops} of {total} ops)"
+    elif applied:
         return delegate if applied[1] == "completely" else f"{delegate} (in part)"
     raise UsageError(
         f"The {delegate.upper()} did not take the model, which fell back to the CPU. This phone "

@@ -69,7 +69,6 @@ def test_several_models_give_one_table_and_leave_nothing(bundle, phone):
     [
         (GPU.format(72), "gpu"),
         (GPU.format(70), "gpu (70 of 72 ops)"),
-        ("Replacing 1 out of 3 node(s) with delegate (DispatchDelegate) node.", "gpu"),
         ("Explicitly applied GPU delegate, and the graph is partially executed", "gpu (in part)"),
     ],
 )
@@ -78,6 +77,21 @@ def test_the_result_says_what_ran_the_model(log, said, bundle, phone, monkeypatc
     monkeypatch.setenv("ATTACHED", "A1\tunauthorized\nB2\tdevice")
     assert benchmark(bundle, phone, delegate="gpu", serial="B2")[0].delegate == said
     assert "--use_gpu=true" in (phone / "calls").read_text()
+
+
+def test_the_npus_share_is_counted_before_its_operators_are_merged():
+    compiled = "Partitioned subgraph<0>, selected {} ops, from a total of 72 ops.\n"
+    merged = "Replacing 1 out of {} node(s) with delegate (DispatchDelegate) node."
+    for log, said in {
+        compiled.format(72) + merged.format(1): "npu",
+        compiled.format(70) + merged.format(3): "npu (70 of 72 ops)",
+        merged.format(1): "npu",
+        merged.format(3): "npu (share unknown)",
+    }.items():
+        assert program.describe_delegation("npu", log) == said
+    for log in (compiled.format(2) + merged.format(71), compiled.format(72) + CPU):
+        with pytest.raises(kg.UsageError, match="fell back"):
+            program.describe_delegation("npu", log)
 
 
 @pytest.mark.parametrize(
