@@ -9,6 +9,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import psutil
+
 from keras_googlenet.bundle.opening import locate_model, locate_tflite, open_model
 from keras_googlenet.core.errors import UsageError, require_range
 from keras_googlenet.core.labels import UNNAMED
@@ -81,11 +83,11 @@ def benchmark(
 def _measure_in_child(model: str, threads: int, runs: int) -> Benchmark:
     """Uses a fresh process, so that load time and memory are the model's own."""
     limits = {"TF_NUM_INTRAOP_THREADS": str(threads), "TF_NUM_INTEROP_THREADS": "1"}
-    root = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    python = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONIOENCODING": "utf-8"}
     command = [sys.executable, "-m", __name__, model, str(threads), str(runs)]
-    child = subprocess.run(command, env=os.environ | limits | root, capture_output=True, text=True)
+    child = subprocess.run(command, env=os.environ | limits | python, capture_output=True)
     if child.returncode:
-        reason = child.stderr.strip().rpartition("\n")[2]
+        reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise UsageError(reason or f"{model} crashed the runtime.")
     return Benchmark(**json.loads(child.stdout))
 
@@ -116,11 +118,10 @@ def _measure(model: str, threads: int, runs: int) -> Benchmark:
 
 def _peak_memory_mb() -> float:
     if sys.platform == "linux":  # There `ru_maxrss` starts from the parent's peak.
-        return (
-            int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-            * 1024
-            / 1e6
-        )
+        status = Path("/proc/self/status").read_bytes()
+        return int(status.partition(b"VmHWM:")[2].split()[0]) * 1024 / 1e6
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e6
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -91,6 +91,7 @@ def _adb(*words: str) -> subprocess.CompletedProcess[str]:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            encoding="utf-8",
             errors="replace",
             timeout=TIMEOUT_S,
         )

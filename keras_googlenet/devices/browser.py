@@ -1,6 +1,7 @@
 """Times models in any phone's browser, on a page that runs LiteRT.js."""
 
 import math
+import mimetypes
 import queue
 import secrets
 import shutil
@@ -52,6 +53,8 @@ def benchmark_browser(
             return Response(status_code=400)
         return Response()
 
+    # Windows's registry may call scripts plain text, which a browser refuses to run.
+    mimetypes.add_type("text/javascript", ".js")
     routes: list[BaseRoute] = [
         Route("/", HTMLResponse(page)),
         Route("/timings", receive, methods=["POST"]),
