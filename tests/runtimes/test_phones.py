@@ -58,8 +58,9 @@ def test_the_install_without_tensorflow_runs_a_bundle(bundle, photos, tmp_path):
 def test_arm_is_within_one_quantization_step(bundle, photos):
     root, files = RUNTIMES / "arm", sorted(photos.glob("test/*/*.jpg"))
     # The default processor has SME, whose int8 results are wrong in qemu 7.2 and right in 10.2.
-    python = ["qemu-aarch64-static", "-cpu", "cortex-a76", "-L", root, root / "usr/bin/python3.11"]
-    paths = {"PYTHONHOME": str(root / "usr"), "PYTHONPATH": f"{ROOT}:{root / 'site'}"}
+    emulator = ["qemu-aarch64-static", "-cpu", "cortex-a76"]
+    python = [*emulator, "-L", root / "aarch64-conda-linux-gnu/sysroot", root / "bin/python3.14"]
+    paths = {"PYTHONPATH": f"{ROOT}:{root / 'site'}", "LD_LIBRARY_PATH": str(root / "lib")}
     words = ["-m", "keras_googlenet", "predict", bundle, *files, "--json"]
     lines = output(*python, *words, env=os.environ | paths).splitlines()
 
