@@ -1,9 +1,12 @@
-"""List the classes and splits, and every unreadable or duplicate file."""
+"""List the classes and splits, unreadable files, and exact and near copies."""
 
 from argparse import ArgumentParser, Namespace
 
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import print_json, print_table, printable
+from keras_googlenet.core.labels import abbreviate
+
+GROUPS_SHOWN = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,9 +25,20 @@ def execute(arguments: Namespace) -> None:
         rows = [[name, *counts.values()] for name, counts in summary["classes"].items()]
         print_table(["class", *summary["splits"]], [*rows, ["all", *summary["splits"].values()]])
         if inspection.validation_from_train:
-            print("\nThere is no val folder, so validation is a slice of train.")
+            print("\nThere is no val split, so validation is a slice of train.")
+        _print_groups(summary["groups"])
         for finding in inspection.findings:
             print(f"\n{finding.kind.replace('_', ' ').capitalize()} ({printable(finding.detail)})")
             print("\n".join(f"  {printable(subject)}" for subject in finding.subjects))
         print(f"\n{summary['found']} files, {summary['left_out']} left out.")
     inspection.require_trainable()
+
+
+def _print_groups(groups: list[dict[str, list[str]]]) -> None:
+    sizes = [sum(map(len, group.values())) for group in groups]
+    if groups:
+        more = f" (the {GROUPS_SHOWN} largest; --json lists all)" if groups[GROUPS_SHOWN:] else ""
+        print(f"\nGroups of near copies or one scene: {len(groups)}, of {sum(sizes)} photos{more}")
+    for group, size in zip(groups[:GROUPS_SHOWN], sizes, strict=False):
+        names = [name for split in group.values() for name in split]
+        print(f"  {size} in {' and '.join(group)}: {abbreviate(names, 3)}")

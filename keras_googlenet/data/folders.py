@@ -76,15 +76,14 @@ def list_folder(folder: str | os.PathLike[str]) -> Listing:
     """
     root = Path(folder)
     if not root.is_dir():
-        raise UsageError(f"{root} is not a folder. Expected {LAYOUT}.")
+        raise UsageError(f"{root} is not a folder or a CSV file. Expected {LAYOUT}.")
     folders = _split_folders(root) or {"train": root}
     splits = {split: photos for split, path in folders.items() if (photos := _labelled(path, root))}
     if not splits:
         raise UsageError(f"Found no photos in {root}. Expected {LAYOUT}.")
     named = _entries(folders["train"]) if "train" in folders else []
-    return Listing(
-        str(root), splits, tuple(sorted({_label(path) for path in named if path.is_dir()}))
-    )
+    classes = tuple(sorted({_label(path) for path in named if path.is_dir()}))
+    return Listing(str(root), splits, classes, root.absolute())
 
 
 def _split_folders(root: Path) -> dict[str, Path]:

@@ -4,6 +4,8 @@ import dataclasses
 import tempfile
 import threading
 import weakref
+from collections.abc import Hashable
+from pathlib import Path
 
 
 class Spool:
@@ -42,15 +44,18 @@ class Photo:
 
     Attributes:
         name: Its path, or its place in a TFDS split.
-        labels: Its classes' names, or None if nobody has labelled it.
+        labels: Its classes' names, or None if nobody has labelled it. Empty if none applies.
         blob: Its encoded bytes, if it is not a file.
         digest: A hash of its pixels, once it has been inspected.
+        group: Shared by photos of one scene. In a listing it is the CSV file's `group`, if any.
+            Once inspected, it names the connected set of those, exact copies and near copies.
     """
 
     name: str
     labels: tuple[str, ...] | None
     blob: Blob | None = None
     digest: bytes = b""
+    group: Hashable = None
 
     @property
     def source(self) -> str | bytes:
@@ -64,8 +69,10 @@ class Listing:
     Attributes:
         splits: The photos under `train`, `validation` and `test`, for the splits that exist.
         classes: The training classes in output order, empty ones included.
+        root: The data folder or the CSV file's folder, as an absolute path. None for TFDS.
     """
 
     origin: str
     splits: dict[str, list[Photo]]
     classes: tuple[str, ...]
+    root: Path | None = None

@@ -1,10 +1,12 @@
-"""Opens a DATA argument of either kind. A folder needs no TensorFlow."""
+"""Opens a DATA argument of any kind. Only TFDS needs TensorFlow."""
 
 import os
+from pathlib import Path
 
 from keras_googlenet.data.folders import list_folder
 from keras_googlenet.data.inspection import Inspection, inspect_photos
 from keras_googlenet.data.photos import Listing
+from keras_googlenet.data.sheets import list_sheet
 from keras_googlenet.data.tfds import list_tfds
 
 TFDS_PREFIX = "tfds:"
@@ -15,9 +17,9 @@ PathLike = str | os.PathLike[str]
 def list_photos(source: PathLike, data_dir: PathLike | None = None) -> Listing:
     if str(source).startswith(TFDS_PREFIX):
         return list_tfds(str(source).removeprefix(TFDS_PREFIX), data_dir)
-    return list_folder(source)
+    return list_sheet(source) if Path(source).is_file() else list_folder(source)
 
 
 def check_data(source: PathLike, data_dir: PathLike | None = None) -> Inspection:
-    """Decodes every photo of a folder or `"tfds:NAME"`, and returns the splits and the findings."""
+    """Decodes every photo of a folder, CSV file or `"tfds:NAME"`, then groups and splits them."""
     return inspect_photos(list_photos(source, data_dir))

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +35,11 @@ def list_tfds(name: str, data_dir: str | os.PathLike[str] | None = None) -> List
     for split, info in builder.info.splits.items():
         if split not in SPLITS or SPLITS[split] in splits:
             continue
-        examples = builder.as_dataset(split, decoders={image_key: tfds.decode.SkipDecoding()})
-        pairs = examples.map(lambda example: (example[image_key], example[label_key]))
+        pairs = _examples(tfds, builder, split, image_key, label_key)
         photos = [
             Photo(f"{builder.name}/{split}/{index}", (labels[label],), spool.add(content))
             for index, (content, label) in enumerate(
-                track(pairs.as_numpy_iterator(), f"Reading {split}", info.num_examples)
+                track(pairs, f"Reading {split}", info.num_examples)
             )
             if label >= 0  # A competition's test split has its labels hidden.
         ]
@@ -51,6 +51,17 @@ def list_tfds(name: str, data_dir: str | os.PathLike[str] | None = None) -> List
             f"{abbreviate(builder.info.splits)}."
         )
     return Listing(f"tfds:{name}", splits, labels)
+
+
+def _examples(
+    tfds: Any, builder: Any, split: str, image_key: str, label_key: str
+) -> Iterator[tuple[bytes, int]]:
+    decoders = {image_key: tfds.decode.SkipDecoding()}
+    if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:  # tf.data cannot read these.
+        source = builder.as_data_source(split, decoders=decoders)
+        return ((example[image_key], example[label_key]) for example in source)
+    examples = builder.as_dataset(split, decoders=decoders)
+    return examples.map(lambda e: (e[image_key], e[label_key])).as_numpy_iterator()
 
 
 def _builder(tfds: Any, name: str, data_dir: str | os.PathLike[str] | None) -> Any:

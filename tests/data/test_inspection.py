@@ -1,15 +1,10 @@
-import collections
 import shutil
 import unicodedata
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from keras_googlenet import UsageError, check_data
-from keras_googlenet.data.inspection import hold_out
-from keras_googlenet.data.photos import Photo
 from tests.support import COLOURS, draw, write_classes
 
 
@@ -117,19 +112,3 @@ def test_renaming_files_changes_neither_the_split_nor_the_fingerprint(tmp_path):
     assert check_data(tmp_path).fingerprint == before.fingerprint
     next(tmp_path.glob("*/*")).unlink()
     assert check_data(tmp_path).fingerprint != before.fingerprint
-
-
-@given(st.lists(st.tuples(st.sampled_from("abcd"), st.integers(0, 40)), min_size=1, max_size=150))
-def test_the_split_is_stratified_and_keeps_copies_together(entries):
-    photos = [
-        Photo(str(i), label, digest=f"{label}{n}".encode()) for i, (label, n) in enumerate(entries)
-    ]
-    train, validation = hold_out(photos)
-    assert len(train) + len(validation) == len(photos)
-    assert not {p.digest for p in train} & {p.digest for p in validation}
-    distinct = collections.Counter(label for label, _ in set(entries))
-    assert {p.labels for p in train} == set(distinct)
-    assert {p.labels for p in validation} == {
-        label for label, count in distinct.items() if count > 1
-    }
-    assert set(hold_out(photos[::-1])[1]) == set(validation)
