@@ -306,7 +306,9 @@ def _group_findings(splits: Splits, held_out: bool) -> Iterator[Finding]:
         if len(sides) > 1:
             names = tuple(photo.name for photos in members.values() for photo in photos)
             where = " and ".join(split for split in splits if split in sides)
-            yield Finding("near_leak", names, f"one group in {where}: kept, but flatters accuracy")
+            yield Finding(
+                "near_leak", names, f"one group in {where}: kept, but may flatter accuracy"
+            )
         if held_out and "train" in members:
             cut.update(label for p in members.get("validation", ()) for label in p.labels or ())
     if cut:

@@ -19,7 +19,7 @@ PALETTE_BINS = (4, 9, 9)  # Brightness, blue and red.
 LENGTH = LAYOUT_LENGTH + int(np.prod(PALETTE_BINS))
 # Distances are 1 - cosine, added up over the parts that are compared.
 COPY_LIMIT = 0.15
-SCENE_LIMIT = 0.02
+SCENE_LIMITS = (0.02, 0.035)  # For a set with no bursts, and for one that is all bursts.
 STRANGERS = 256
 
 
@@ -67,9 +67,17 @@ def find_links(
     limits = np.minimum(COPY_LIMIT, apart * np.maximum(apart / np.where(coloured, 2, 3), 0.05))
     copies = spanning_links(descriptors, limits, np.arange(len(labels)))
 
-    limits = coloured * np.minimum(SCENE_LIMIT, 3 * _distance_to_strangers(palettes, kinds) ** 2)
-    scenes = [spanning_links(palettes, limits, np.array(rows)) for rows in classes.values()]
-    return copies, [link for links in scenes for link in links]
+    tight, loose = SCENE_LIMITS
+    limits = coloured * np.minimum(loose, 3 * _distance_to_strangers(palettes, kinds) ** 2)
+    scenes = [
+        link
+        for rows in classes.values()
+        for link in spanning_links(palettes, limits, np.array(rows))
+    ]
+    # The more of a set is plainly in bursts, the likelier that a looser match is one too.
+    plain = copies + [link for link in scenes if link.distance < tight]
+    in_bursts = len({row for link in plain for row in (link.first, link.second)}) / len(labels)
+    return copies, [link for link in scenes if link.distance < tight + in_bursts * (loose - tight)]
 
 
 def _distance_to_strangers(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:

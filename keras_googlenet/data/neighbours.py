@@ -76,7 +76,8 @@ def _forest(apart: np.ndarray, rows: list[int]) -> Iterator[Link]:
     for _ in rows:
         new = nearest.argmin()
         if nearest[new] < np.inf:
-            yield Link(float(nearest[new]), *sorted((rows[new], rows[source[new]])))
+            first, second = sorted((rows[new], rows[source[new]]))
+            yield Link(float(nearest[new]), first, second)
         else:
             new = waiting.argmax()
         waiting[new], nearest[new] = False, np.inf

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import re
+import unicodedata
 from pathlib import Path
 
 from keras_googlenet.core.errors import UsageError
@@ -14,7 +15,9 @@ from keras_googlenet.data.locating import Locator
 from keras_googlenet.data.photos import Listing, Photo
 from keras_googlenet.data.tables import EXAMPLE, Table, read_table
 
-MARKS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
+# What spreadsheets and pandas write for a missing value.
+MISSING = re.compile(r"#N/A|#[A-Z/0]+[!?]|NaN|N/A|n/a")
 
 
 def list_sheet(source: str | os.PathLike[str]) -> Listing:
@@ -37,7 +40,10 @@ def list_sheet(source: str | os.PathLike[str]) -> Listing:
             raise table.error(
                 line, f"{written!r} could be {abbreviate([name, *rivals], 3)}. Write its path."
             )
-        photo = Photo(name, labels[line], group=normalize(table.cell(line, "group")) or None)
+        group = unicodedata.normalize("NFKC", table.cell(line, "group"))
+        if MISSING.fullmatch(group):
+            raise table.error(line, f"{group!r} is no group. Fill it in, or leave it blank.")
+        photo = Photo(name, labels[line], group=group or None)
         if earlier := photos.get((split, name)):
             if earlier.group and photo.group and earlier.group != photo.group:
                 raise table.error(line, f"{written!r} is in {earlier.group!r} too. Keep one group.")
@@ -79,9 +85,12 @@ def _read_labels(table: Table) -> dict[int, Labels | None]:
     if "label" in table.columns or len(table.others) == 1:
         column = table.columns["label"] if "label" in table.columns else table.others[0]
         return {line: _parse_cell(table, line, row[column]) for line, row in table.rows.items()}
+    rows = table.rows.values()
+    # A column with no mark at all holds notes.
+    columns = [i for i in table.others if any(r[i] and _mark(r[i]) is not None for r in rows)]
     labels: dict[int, Labels | None] = {}
     for line, row in table.rows.items():
-        marks = {i: MARKS.get(re.sub(r"[.,]0+$", "", row[i].lower())) for i in table.others}
+        marks = {i: _mark(row[i]) for i in (columns if columns[1:] else table.others)}
         for i, mark in marks.items():
             if mark is None:
                 raise table.error(
@@ -92,6 +101,14 @@ def _read_labels(table: Table) -> dict[int, Labels | None]:
         names = [table.header[i] for i, mark in marks.items() if mark]
         labels[line] = _clean(table, line, names) if any(row[i] for i in marks) else None
     return labels
+
+
+def _mark(cell: str) -> bool | None:
+    try:
+        number = float(MARKS.get(cell.lower(), cell.replace(",", ".")))
+    except ValueError:
+        return None
+    return bool(number) if number in (0, 1) else None
 
 
 def _parse_cell(table: Table, line: int, cell: str) -> Labels | None:
@@ -110,6 +127,8 @@ def _parse_cell(table: Table, line: int, cell: str) -> Labels | None:
 def _clean(table: Table, line: int, names: list[str]) -> Labels:
     labels = tuple(sorted({normalize(name) for name in names} - {""}))
     for label in labels:
+        if MISSING.fullmatch(label):
+            raise table.error(line, f"{label!r} is no label. Fill it in, or leave it blank.")
         if len(label.splitlines()) > 1 or "\0" in label:
             raise table.error(
                 line, f"the label {label[:60]!r} is not one line of text. Check the row's quotes."

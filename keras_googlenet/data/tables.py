@@ -64,7 +64,7 @@ def read_table(path: Path) -> Table:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError(
-            f"{path} is not a CSV file in UTF-8. Save it as “CSV UTF-8”, or give a folder."
+            f"{path} is not a CSV file in UTF-8. Save it as CSV UTF-8, or give a folder."
         ) from error
     header_line, delimiter = _find_header(path, text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)

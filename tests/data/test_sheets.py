@@ -40,7 +40,7 @@ def read(folder, text):
         "\ufeffsep=;\r\nFile Name;Class;\r\nimg\\a.jpg;cat;\r\n;;\r\n.\\img\\b c.jpg; dog ;\r\n",
         'My photos,\n\nlabel\tpath\tnote\ncat\t"img/a.jpg"\ndog\tIMG/B C.JPG\tblurred',
         "id,breed\na,cat\nb c,dog\n",
-        ",image_id,cat,dog\n0,a,1,0\n1,b c,0.0,TRUE\n",
+        ",image_id,cat,dog,note\n0,a,1,0,blurred\n1,b c,0.0,TRUE,\n",
         "path,label\nC:\\Users\\me\\img\\a.jpg,cat\n/kaggle/input/img/b c.jpg,dog\n",
         "annotation_id,annotator,animal,id,image,lead_time\n"
         "1,1,cat,1,/data/upload/3/0a1b2c3d-a.jpg,2.5\n"
@@ -88,6 +88,7 @@ def test_a_missing_photo_is_not_taken_for_its_namesake(folder):
         ("file,label\na,café\n".encode("cp1252"), "CSV UTF-8"),
         ("file,label,class\na,b,c\n", "line 1: 'label', 'class' could each"),
         ("file,colour,size\na,red,big\n", "line 2: no column is called `label`"),
+        ("file,label\na,#N/A\n", "line 2: '#N/A' is no label"),
         ("file,label\na,cat,dog\n", "line 2: 'dog' is in no column"),
         ("file,label\n\n,cat\n", "line 3: the row names no file"),
         ("file,label,split\na,cat,trian\n", "line 2: 'trian' is no split"),

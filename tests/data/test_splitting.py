@@ -88,7 +88,7 @@ def test_format_1_keeps_its_fingerprint_but_not_its_loose_photos(tmp_path):
         (
             ["val/b/31", "val/a/2", "val/33"],
             "6775ae0880570f3a78e0e762c4192a01ff73a30c0ceb80a778e93398ad40356c",
-            [29, 2, 0],
+            [31, 2, 0],
         ),
     ]:
         old = check_data(write_flat(tmp_path / fingerprint, names + extra)).as_format_1()
