@@ -54,7 +54,7 @@ def _leaves(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
         return
     random = np.random.RandomState(0)  # Unlike a Generator's, its numbers never change.
     for _ in range(TREES):
-        signs = random.choice(np.float32([-1, 1]), (vectors.shape[1], 32))
+        signs = random.choice(np.array([-1, 1], np.float32), (vectors.shape[1], 32))
         blocks = np.array_split(rows, len(rows) // LEAF)
         sketch = np.concatenate([vectors[block] @ signs for block in blocks]).astype(float)
         pending = [np.arange(len(rows))]
