@@ -31,6 +31,16 @@ def real_data():
     return Path(folder)
 
 
+@pytest.fixture
+def released(real_data, tmp_path):
+    """A bundle of format 1, as the first release wrote it."""
+    source, folder = real_data / "released" / "format-1", tmp_path / "released"
+    for path in filter(Path.is_file, source.rglob("*")):
+        (copy := folder / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(path.read_bytes())
+    return folder
+
+
 @pytest.fixture(scope="session")
 def real_weights(real_data):
     return real_data / "weights" / "bvlc_googlenet.onnx"
@@ -72,3 +82,17 @@ def bundle(trained, data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
     kg.export(trained, folder, data)
     return folder
+
+
+@pytest.fixture(scope="session")
+def plain(bundle):
+    """The bundle's network without LRN or its guard, whose removal would only slow the tests."""
+    import keras_googlenet as kg
+    from keras_googlenet.compression.edits.folding import simplify
+    from keras_googlenet.graph.building import build
+    from keras_googlenet.graph.reading import read
+    from keras_googlenet.models.storage import attach_spec
+
+    model = build(support.ended(simplify(read(kg.load_model(bundle / "model.keras")))))
+    attach_spec(model, support.spec(labels=support.COLOURS))
+    return model

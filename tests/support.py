@@ -11,11 +11,32 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from keras_googlenet.core.spec import CLASSIFICATION, ModelSpec
+from keras_googlenet.tasks import TASKS
+
+SINGLE = TASKS[CLASSIFICATION]
 ROOT = Path(__file__).parent.parent
 RUNTIMES = ROOT / ".runtimes"
 # A network that has only a loopback.
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 COLOURS = {"blue": (40, 60, 220), "green": (40, 200, 60), "red": (220, 50, 40)}
+
+
+def spec(side=64, labels="abc", **fields):
+    return ModelSpec(tuple(labels), (side, side), **fields)
+
+
+def ended(graph):
+    """Puts the softmax on a graph of logits."""
+    from keras_googlenet.tasks.classification.confidence import plain_ending
+
+    return plain_ending(graph, SINGLE)
+
+
+def compare(reference, answers, truths):
+    """Compares answers to photos of these classes. A class of -1 is no label."""
+    marks = np.arange(reference.shape[1]) == np.array(truths)[:, None]
+    return SINGLE.compare(reference, answers, np.where(np.array(truths)[:, None] < 0, -1, marks))
 
 
 def draw(colour, seed, size=(96, 80)):

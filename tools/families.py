@@ -16,7 +16,8 @@ import keras_googlenet as kg
 from keras_googlenet.compression.edits import folding, lrn
 from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.core.labels import UNNAMED
-from keras_googlenet.graph.nodes import build, read
+from keras_googlenet.graph.building import build
+from keras_googlenet.graph.reading import read
 from keras_googlenet.inference.latency import describe_machine, inference, time_interleaved
 
 NAMES = (

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import psutil
 
-from keras_googlenet.bundle.opening import locate_model, locate_tflite, open_model
+from keras_googlenet.bundle.locating import locate_model, locate_tflite, stored_megabytes
+from keras_googlenet.bundle.opening import open_model
 from keras_googlenet.core.errors import UsageError, require_range
+from keras_googlenet.core.files import PathLike
 from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.core.parallel import core_count
-from keras_googlenet.data.sources import PathLike
 from keras_googlenet.inference.latency import (
     Benchmark,
     describe_machine,
@@ -98,12 +99,6 @@ def _measure(model: str, threads: int, runs: int) -> Benchmark:
     predictor = open_model(path, UNNAMED, threads)
     load_ms = 1000 * (time.perf_counter() - start)
     (latency,) = time_interleaved([inference(predictor)], runs)
-    files = (
-        [path]
-        if path.is_file()
-        else [p for p in path.rglob("*") if p.is_file() and p.parent.name != "assets.extra"]
-    )
-    size_mb = sum(file.stat().st_size for file in files) / 1e6
     return Benchmark(
         model,
         describe_machine(),
@@ -112,7 +107,7 @@ def _measure(model: str, threads: int, runs: int) -> Benchmark:
         latency.p95_ms,
         load_ms,
         _peak_memory_mb() - before,
-        size_mb,
+        stored_megabytes(path),
     )
 
 

@@ -6,27 +6,27 @@ import numpy as np
 from PIL import Image
 
 from keras_googlenet.bundle.job import run
-from keras_googlenet.core import workspace
-from keras_googlenet.core.files import replacing
-from keras_googlenet.data.sources import PathLike
-from keras_googlenet.images.augmentation import Augmentation
+from keras_googlenet.core import ownership
+from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.files import PathLike, replacing
 from keras_googlenet.report.records import Report
-from keras_googlenet.training.recipes import Recipe
+from keras_googlenet.training.options import TrainOptions
 
-IMAGE_SIZE = 64
-WIDTH = 0.25
-# A mirrored or tightly cropped digit is not the same digit.
-RECIPE = Recipe(epochs=10, augmentation=Augmentation(area=(0.65, 0.9), flip=False))
+# A mirrored digit is not the same digit.
+TRAINING = TrainOptions(weights=None, epochs=10, image_size=64, width=0.25, mirror=False)
+DIGIT_FILES = "t*/[0-9]/[0-9][0-9][0-9][0-9].png"
 
 
 def run_demo(out: PathLike) -> tuple[Report, Path]:
     """Writes the digits to `out/digits` and runs on them. Returns the report and that folder."""
-    with workspace.locked(out) as folder:
-        photos = folder / "digits"
+    with ownership.claim(out, ownership.TRAINS + ownership.EXPORTS) as claim:
+        photos = claim.folder / "digits"
+        if any(path.is_file() and not path.match(DIGIT_FILES) for path in photos.rglob("[!.]*")):
+            raise UsageError(
+                f"{photos} holds files that the demo did not write. Choose another --out."
+            )
         write_digits(photos)
-        return run(
-            photos, folder, weights=None, recipe=RECIPE, width=WIDTH, image_size=IMAGE_SIZE
-        ), photos
+    return run(photos, out, TRAINING), photos
 
 
 def write_digits(folder: Path) -> None:
@@ -38,7 +38,6 @@ def write_digits(folder: Path) -> None:
         path = folder / ("train" if index % 5 else "test") / str(digit) / f"{index:04}.png"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            # The margin keeps the centre crop off the strokes.
             image = Image.fromarray((255 - np.pad(ink, 1) * 255 / 16).astype(np.uint8))
             with replacing(path) as partial:
                 image.resize((80, 80), Image.Resampling.BICUBIC).save(partial)

@@ -1,73 +1,67 @@
 """The main job: from photos to a verified bundle."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
-from keras_googlenet.bundle.exporting import export
+from keras_googlenet.bundle.exporting import export_into
 from keras_googlenet.compression import budget
 from keras_googlenet.compression.edits import folding
 from keras_googlenet.compression.options import ExportOptions
-from keras_googlenet.core import workspace
+from keras_googlenet.compression.source import open_source
+from keras_googlenet.core import ownership
 from keras_googlenet.core.errors import UsageError
-from keras_googlenet.data.sources import PathLike
-from keras_googlenet.graph.nodes import read
-from keras_googlenet.models import catalog, pretrained
+from keras_googlenet.core.files import PathLike
+from keras_googlenet.core.spec import USUAL_SIDE
+from keras_googlenet.graph.reading import read
+from keras_googlenet.models import catalog
 from keras_googlenet.report.records import Report
 from keras_googlenet.training import distribution
-from keras_googlenet.training.dataset import Dataset
-from keras_googlenet.training.fitting import open_data, train
-from keras_googlenet.training.recipes import Recipe, choose_recipe
+from keras_googlenet.training.dataset import Dataset, open_data, origin_of
+from keras_googlenet.training.fitting import carry_out
+from keras_googlenet.training.options import TrainOptions
+from keras_googlenet.training.records import TrainingRecord
+from keras_googlenet.training.runs import plan_run
 
 
 def run(
     data: Dataset | PathLike,
     out: PathLike,
+    training: TrainOptions | None = None,
+    options: ExportOptions | None = None,
     *,
-    model: str = catalog.DEFAULT,
-    weights: PathLike | None = "imagenet",
-    recipe: Recipe | str | None = None,
-    width: float = 1.0,
     data_dir: PathLike | None = None,
-    **options: Any,
+    **fields: Any,
 ) -> Report:
     """Checks the data, trains, compresses, verifies and writes a bundle.
 
     The same call again resumes. With another budget, it reuses the finished training. The
-    arguments are those of `train`, and the fields of `ExportOptions`.
+    settings are a `TrainOptions` and an `ExportOptions`, or any of their fields.
 
     Raises:
         UsageError: If an argument or the data is wrong, or, before training, the budget impossible.
         CheckError: If training fails, or the export fails a check. The trained model is kept.
     """
-    settings = ExportOptions(**options)
+    training, options = training or TrainOptions(), options or ExportOptions()
+    theirs = {name: value for name, value in fields.items() if name in vars(training)}
+    rest = {k: v for k, v in fields.items() if k in vars(options) or k not in theirs}
+    training, options = (
+        dataclasses.replace(training, **theirs),
+        dataclasses.replace(options, **rest),
+    )
     if distribution.is_multi_worker(distribution.choose_strategy()):
         raise UsageError(
             "TF_CONFIG names several machines, and only training uses them. Use `train` on all "
             "of them, then `export` on one."
         )
-    family = catalog.find_network(model)
-    recipe = choose_recipe(recipe, weights is not None, family.recipes)
-    # Distillation must not mirror what training may not.
-    settings = dataclasses.replace(settings, mirror=settings.mirror and recipe.augmentation.flip)
-    data = open_data(data, out, data_dir)
-    size = settings.image_size or data.size[0]
-    with workspace.locked(out):
-        if settings.is_tight or size > 224 or width > 1 or model != catalog.DEFAULT:
-            start = pretrained.locate(weights, family.download) if weights else None
-            network = family.trainable(len(data.labels), start, recipe.normalization, width)
-            graph = folding.simplify(read(network(size, None)))
-            budget.require_consent(model, graph, settings)
-            budget.require_reachable(graph, settings)
-        training = train(
-            data,
-            out,
-            model=model,
-            weights=weights,
-            recipe=recipe,
-            image_size=size,
-            width=width,
-            seed=settings.seed,
-            max_macs=settings.mac_budget,
-        )
-        record = {"settings": training.settings, "history": training.history}
-        return export(training.model, out, data, training=record, **dataclasses.asdict(settings))
+    with ownership.claim(out, ownership.TRAINS + ownership.EXPORTS, origin_of(data)) as claim:
+        plan = plan_run(open_data(data, data_dir), Path(out), training)
+        name, size, width = (plan.settings[key] for key in ("model", "image_size", "width"))
+        if options.is_tight or size > USUAL_SIDE or width > 1 or name != catalog.DEFAULT:
+            graph = folding.simplify(read(plan.network(size, None)))
+            budget.require_consent(name, graph, options)
+            budget.require_reachable(graph, options)
+        trained = carry_out(plan, Path(out), claim)
+        source = open_source(trained.model, plan.data, None, options)
+        record = TrainingRecord(trained.settings, trained.history)
+        return export_into(claim, source, plan.data, options, record)

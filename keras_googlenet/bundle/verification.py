@@ -1,72 +1,133 @@
 """Decides whether a compressed model may be published."""
 
+import dataclasses
+import functools
+from collections.abc import Iterator
 from pathlib import Path
 
 import keras
 import numpy as np
 
+from keras_googlenet.bundle.benchmark import benchmark
+from keras_googlenet.compression.candidates import Judge
+from keras_googlenet.compression.compressing import Compression
 from keras_googlenet.compression.options import ExportOptions
-from keras_googlenet.compression.search import LATENCY_TOLERANCE, Compression
+from keras_googlenet.compression.quantization.layer_noise import rounding_errors
+from keras_googlenet.compression.search import LATENCY_TOLERANCE
+from keras_googlenet.compression.source import FLOAT_TOLERANCE, PROBES, Source, mean_gap
 from keras_googlenet.conversion.checks import Check, check_file
-from keras_googlenet.conversion.comparison import Comparison
 from keras_googlenet.conversion.predictors import KerasPredictor, SavedModelPredictor
 from keras_googlenet.core.errors import CheckError
 from keras_googlenet.core.labels import abbreviate
+from keras_googlenet.core.spec import Hints
+from keras_googlenet.graph.channels import has_only_fast_layers
+from keras_googlenet.images.probes import draw_pictures
+from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.inference.latency import Benchmark
+from keras_googlenet.tasks.comparison import Comparison, is_constant
 
-FLOAT_TOLERANCE = 1e-3
+# How far each kind of rounding may move the probabilities, as `mean_gap` counts.
+TOLERANCES = {"float32": FLOAT_TOLERANCE, "float16": 0.02, "dynamic": 0.1, "int8": 0.1}
 
 
-def verify(
-    content: bytes,
-    compression: Compression,
-    options: ExportOptions,
-    latency_ms: float,
-    rounding: dict[str, float],
-    own_layers: bool,
-) -> list[Check]:
-    """Checks the `.tflite`.
+@dataclasses.dataclass(frozen=True)
+class Written:
+    """A `.tflite` as it will ship, with how it was made and what the user asked for."""
 
-    Args:
-        content: The file, as it will ship.
-        compression: How it was made and scored.
-        options: What the user asked for.
-        latency_ms: Its median on one thread.
-        rounding: Each layer's int8 error, largest first.
-        own_layers: Whether the user's network has layers that may have no fast form.
-    """
-    had_data = compression.quantization is not None
-    checks = check_file(
-        content, options.quantization, options.mac_budget, had_data and not own_layers, had_data
-    )
-    if (limit := options.max_latency_ms) is not None:
-        detail = f"{latency_ms:.2f} ms of {limit:g}"
-        remedy = "Repeat the command while the machine is idle, or raise --max-latency-ms."
-        checks.append(
-            Check(
-                "Latency within the budget", latency_ms <= LATENCY_TOLERANCE * limit, detail, remedy
-            )
+    source: Source
+    compression: Compression
+    options: ExportOptions
+    file: Path
+
+    @functools.cached_property
+    def model(self) -> keras.Model:
+        return self.compression.model
+
+    @functools.cached_property
+    def latency(self) -> Benchmark:
+        return dataclasses.replace(benchmark(self.file, threads=[1])[0], model=self.file.name)
+
+    @functools.cached_property
+    def rounding(self) -> dict[str, float]:
+        """Each layer's int8 error, largest first."""
+        int8 = self.options.quantization == "int8"
+        return rounding_errors(self.compression.chosen.graph, self._pixels[:PROBES]) if int8 else {}
+
+    @functools.cached_property
+    def _pixels(self) -> np.ndarray:
+        judge, size = self.compression.judge, self.compression.spec.size
+        return (
+            judge.samples.calibration(size)[: 2 * PROBES] if judge else draw_pictures(PROBES, size)
         )
-    total, allowed = compression.chosen.comparison, options.allowed_drop
-    if compression.quantization is None or total is None:
-        return checks
 
-    worst = (
-        f"The largest rounding errors are in {abbreviate(list(rounding)[:3])}. " if rounding else ""
-    )
-    remedy = f"{worst}Use --quantization float16, give more photos, or raise --max-accuracy-drop."
-    cause, shrunk = "Quantization", ""
-    if options.sparsity or options.clusters:
-        cause, shrunk = "The smaller download", "lower --sparsity or raise --clusters, "
-        remedy = f"Either {shrunk}or raise --max-accuracy-drop."
-    name = f"{cause} stays within --max-accuracy-drop {100 * allowed:g}"
-    checks.append(_check_drop(name, compression.quantization, allowed, remedy))
-    if compression.bounds_total_drop:
-        name = f"The whole export stays within --max-accuracy-drop {100 * allowed:g}"
-        remedy = f"Raise the budget, {shrunk}give more photos, or raise --max-accuracy-drop."
-        checks.append(_check_drop(name, total, allowed, remedy))
-    if total.has_labels:
-        checks.append(_beats_guessing(compression))
-    return checks
+    @functools.cached_property
+    def _float_answers(self) -> np.ndarray:
+        return KerasPredictor(self.model, self.compression.spec).run(self._pixels)
+
+    def check(self, trained_here: bool) -> list[Check]:
+        judge, options = self.compression.judge, self.options
+        fast = bool(judge) and has_only_fast_layers(self.compression.chosen.graph)
+        content = self.file.read_bytes()
+        checks = check_file(content, options.quantization, options.mac_budget, fast, bool(judge))
+        checks.append(self._check_answers())
+        if (limit := options.max_latency_ms) is not None:
+            ms = self.latency.p50_ms
+            remedy = "Repeat the command while the machine is idle, or raise --max-latency-ms."
+            passed = ms <= LATENCY_TOLERANCE * limit
+            checks.append(
+                Check("Latency within the budget", passed, f"{ms:.2f} ms of {limit:g}", remedy)
+            )
+        if self.source.range_assumed:
+            detail = "the model has no scaling layer, and is fed 0-255"
+            remedy = "Give --pixel-range, or labelled --data."
+            checks.append(Check("The pixel range is known", False, detail, remedy, required=False))
+        return [*checks, *(self._check_accuracy(judge, trained_here) if judge else ())]
+
+    def check_saved_model(self, folder: Path) -> Check:
+        """Loads the SavedModel back from disk, and checks it against the model."""
+        loaded = SavedModelPredictor(folder, Hints())
+        gap = mean_gap(loaded.run([*self._pixels]), self._float_answers)
+        return Check(
+            "The SavedModel answers as model.keras does",
+            gap <= FLOAT_TOLERANCE and loaded.labels == self.compression.spec.labels,
+            f"probabilities differ by {gap:.1e}",
+            "Remove layers that are random at inference.",
+        )
+
+    def _check_answers(self) -> Check:
+        """Runs the file itself. What was cut or calibrated on purpose is in its float model too."""
+        source, compression = self.source, self.compression
+        as_given = compression.spec.size == source.spec.size and (
+            not compression.judge
+            or not (compression.chosen.steps or compression.calibrated or source.is_guarded)
+        )
+        wanted = source.trained.run(self._pixels) if as_given else self._float_answers
+        gap = mean_gap(Classifier(self.file).run([*self._pixels]), wanted)
+        return Check(
+            f"The .tflite answers as {'the given model' if as_given else 'model.keras'} does",
+            gap <= max(TOLERANCES[self.options.quantization], source.tolerance),
+            f"probabilities differ by {gap:.1e}",
+            "Try --quantization float16 or float32.",
+        )
+
+    def _check_accuracy(self, judge: Judge, trained_here: bool) -> Iterator[Check]:
+        options, chosen = self.options, self.compression.chosen
+        allowed, worst = options.allowed_drop, abbreviate(list(self.rounding)[:3])
+        remedy = f"The largest rounding errors are in {worst}. " * bool(worst)
+        remedy += "Use --quantization float16, give more photos, or raise --max-accuracy-drop."
+        cause, shrunk = "Quantization", ""
+        if options.sparsity or options.clusters:
+            cause, shrunk = "The smaller download", "lower --sparsity or raise --clusters, "
+            remedy = f"Either {shrunk}or raise --max-accuracy-drop."
+        limit = f"stays within --max-accuracy-drop {100 * allowed:g}"
+        yield _check_drop(f"{cause} {limit}", chosen.rounding, allowed, remedy)
+        if self.compression.bounds_total_drop:
+            remedy = f"Raise the budget, {shrunk}give more photos, or raise --max-accuracy-drop."
+            yield _check_drop(f"The whole export {limit}", chosen.total, allowed, remedy)
+        if chosen.total.has_labels and chosen.answers is not None:
+            # A faithful copy of the user's own model is theirs to judge.
+            ours = trained_here or not is_constant(judge.task.picks(judge.reference))
+            yield beats_guessing(judge, chosen.answers, ours)
 
 
 def confirm_on_test(change: Comparison, options: ExportOptions) -> Check:
@@ -85,48 +146,32 @@ def _check_drop(
 ) -> Check:
     over, detail = change.drop > allowed, change.describe()
     # A warning needs less proof than a refusal: that there is a loss, not that it is too large.
-    passed = not over or change.is_within(allowed if required else 0)
+    passed = not (over or change.collapsed) or change.is_within(allowed if required else 0)
     if passed and over:
         detail += ". That is over the limit, but within the noise of so few photos"
     return Check(name, passed, detail, remedy, required)
 
 
-def _beats_guessing(compression: Compression) -> Check:
-    """Catches labels in the wrong order, and a model that expects other pixels than 0-255."""
-    truths, answers = compression.truths, compression.chosen.probabilities
-    assert truths is not None and answers is not None
-    guesses, truths = answers.argmax(1)[truths >= 0], truths[truths >= 0]
-    # The mean over classes, so that always naming the commonest one does not count as skill.
-    recall = float(
-        np.mean([(guesses[truths == index] == index).mean() for index in np.unique(truths)])
-    )
-    chance = 1 / len(compression.labels)
+def beats_guessing(judge: Judge, answers: np.ndarray, ours: bool) -> Check:
+    """Catches a model that gives one answer, labels in the wrong order, and wrong pixels."""
+    skill, chance, luck = judge.evaluation(answers).skill()
+    several = (judge.marks > 0).any(0).sum() > 1
+    constant = bool(several and is_constant(judge.task.picks(answers)))
+    detail = f"{skill:.1%} a class on validation, where guessing gives {chance:.1%}"
     return Check(
         "Better than guessing",
-        recall > chance + 2 * (chance * (1 - chance) / len(truths)) ** 0.5,
-        f"{recall:.1%} a class on validation, where guessing gives {chance:.1%}",
-        "Train for longer or raise the budget; check the labels' order, and that the model takes "
-        "pixels of 0-255.",
-        required=False,
+        skill > luck,
+        detail + "; it always gives the same answer" * constant,
+        "Add photos of the rare classes, train for longer or raise the budget; check the labels' "
+        "order and --pixel-range.",
+        required=constant and ours,
     )
 
 
-def verify_saved_model(model: keras.Model, saved_model: Path, photos: np.ndarray) -> Check:
-    """Loads the SavedModel back from disk, and checks it against the model."""
-    models = KerasPredictor(model), SavedModelPredictor(saved_model)
-    gap = float(np.abs(models[0].run(list(photos)) - models[1].run(list(photos))).max())
-    passed = gap <= FLOAT_TOLERANCE and models[0].labels == models[1].labels
-    return Check(
-        "The SavedModel answers as model.keras does",
-        passed,
-        f"largest difference {gap:.1e}",
-        "Remove layers that are random at inference.",
-    )
-
-
-def require_passed(checks: list[Check], kept: str) -> None:
+def require_passed(checks: list[Check]) -> list[Check]:
     if failed := [check for check in checks if check.required and not check.passed]:
         reasons = " ".join(f"{check.name}: no, {check.detail}. {check.remedy}" for check in failed)
         raise CheckError(
-            f"The export failed a check and was not published. {reasons} {kept}".strip()
+            f"The export failed a check and was not published. {reasons} The trained model is kept."
         )
+    return checks

@@ -1,4 +1,4 @@
-"""List the classes and splits, unreadable files, and exact and near copies."""
+"""List the classes and splits, unreadable files, near copies and, if asked, doubtful labels."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -11,6 +11,12 @@ GROUPS_SHOWN = 10
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=flags.DATA_HELP)
+    parser.add_argument(
+        "--suspects", action="store_true", help="also list the labels that are probably wrong"
+    )
+    parser.add_argument(
+        "--weights", default="imagenet", metavar="FILE", help="for --suspects (default: imagenet)"
+    )
     flags.add_data_dir(parser)
 
 
@@ -19,6 +25,10 @@ def execute(arguments: Namespace) -> None:
 
     inspection = check_data(arguments.data, arguments.data_dir)
     summary = inspection.summary()
+    if arguments.suspects:
+        from keras_googlenet.bundle.suspects import find_suspects
+
+        summary["suspects"] = [*map(vars, find_suspects(inspection, arguments.weights))]
     if arguments.json:
         print_json(summary)
     else:
@@ -30,6 +40,13 @@ def execute(arguments: Namespace) -> None:
         for finding in inspection.findings:
             print(f"\n{finding.kind.replace('_', ' ').capitalize()} ({printable(finding.detail)})")
             print("\n".join(f"  {printable(subject)}" for subject in finding.subjects))
+        if arguments.suspects:
+            print(f"\n{len(summary['suspects'])} doubtful labels, the most doubtful first:")
+            rows = [
+                [s["image"], s["label"], s["likely"], f"{s['doubt']:.0%}"]
+                for s in summary["suspects"]
+            ]
+            print_table(["photo", "label", "likely", "doubt"], rows)
         print(f"\n{summary['found']} files, {summary['left_out']} left out.")
     inspection.require_trainable()
 

@@ -1,29 +1,58 @@
 """Flags that several commands share."""
 
 import dataclasses
-from argparse import ArgumentParser, Namespace
-from typing import Any
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
-from keras_googlenet.compression.options import QUANTIZATIONS, ExportOptions
+from keras_googlenet.compression.options import QUANTIZATIONS
+from keras_googlenet.core.spec import FRAMINGS
 
-DATA_HELP = "a folder of class folders, a folder with train, val and test folders, or tfds:NAME"
-MODEL_HELP = "a bundle folder, .tflite, .keras or SavedModel"
+DATA_HELP = "class folders, train, val and test folders of those, a CSV file, or tfds:NAME"
+MODEL_HELP = "a bundle folder, .tflite, .keras, .h5 or SavedModel"
 SERVED_HELP = f"{MODEL_HELP}, or a server's URL"
-RECIPE_FLAGS = ("epochs", "batch_size", "learning_rate", "patience")
+
+
+def record[Record](kind: type[Record], arguments: Namespace) -> Record:
+    """Returns a dataclass of options, from the flags that have its fields' names."""
+    names = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in vars(arguments).items() if name in names})
+
+
+def add_framing(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--framing",
+        choices=FRAMINGS,
+        help="show the model the whole photo or its middle (default: the model's own, or whole)",
+    )
+
+
+def add_split(parser: ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument(
+        "--split", metavar="test|val|train", help="default: the first of these that exists"
+    )
+    add_data_dir(parser)
 
 
 def add_data_dir(parser: ArgumentParser) -> None:
     parser.add_argument("--data-dir", metavar="DIR", help="where TFDS keeps its sets")
 
 
-def add_labels(parser: ArgumentParser) -> None:
+def add_hints(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--pixel-range",
+        nargs="+",
+        metavar="RANGE",
+        help="what a model from elsewhere takes: LOW HIGH, such as -1 1, or caffe or torch "
+        "(default: 0 255)",
+    )
     parser.add_argument(
         "--labels", metavar="FILE", help="one class a line, for a model that carries none"
     )
 
 
 def add_prediction(parser: ArgumentParser) -> None:
-    add_labels(parser)
+    add_hints(parser)
+    add_framing(parser)
     parser.add_argument(
         "--crops", type=int, choices=(1, 10, 144, 150), default=1, help="averages this many views"
     )
@@ -40,11 +69,6 @@ def add_prediction(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=float, default=30, metavar="S", help="for a server (default: 30)"
     )
-
-
-def prediction_arguments(arguments: Namespace) -> dict[str, Any]:
-    names = ("labels", "crops", "dense", "scales", "timeout")
-    return {name: getattr(arguments, name) for name in names}
 
 
 def add_address(parser: ArgumentParser, port: int) -> None:
@@ -73,6 +97,7 @@ def add_job(parser: ArgumentParser) -> None:
         dest="mirror",
         help="for classes that a mirror changes, such as letters",
     )
+    add_framing(parser)
     add_data_dir(parser)
 
 
@@ -81,14 +106,14 @@ def add_training(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("training")
     group.add_argument(
         "--model",
-        default="googlenet",
         metavar="NAME",
         help="googlenet (the default), googlenet-torchvision, vgg16, constrained-j-prime and more",
     )
     group.add_argument(
         "--weights",
         default="imagenet",
-        metavar="imagenet|none|FILE",
+        type=lambda name: None if name.lower() == "none" else name,
+        metavar="imagenet|none|FILE|BUNDLE",
         help="where to start (default: imagenet)",
     )
     group.add_argument(
@@ -105,31 +130,8 @@ def add_training(parser: ArgumentParser) -> None:
     group.add_argument(
         "--width",
         type=float,
-        default=1.0,
         help="multiplies each layer's filters; needs --weights none",
     )
-
-
-def training_arguments(arguments: Namespace) -> dict[str, Any]:
-    from keras_googlenet.models.catalog import find_network
-    from keras_googlenet.training.recipes import choose_recipe
-
-    weights = None if arguments.weights.lower() == "none" else arguments.weights
-    changes = {
-        name: value for name in RECIPE_FLAGS if (value := getattr(arguments, name)) is not None
-    }
-    family = find_network(arguments.model).recipes
-    recipe = choose_recipe(arguments.recipe, weights is not None, family)
-    recipe = dataclasses.replace(recipe, **changes)
-    if not arguments.mirror:
-        unmirrored = dataclasses.replace(recipe.augmentation, flip=False)
-        recipe = dataclasses.replace(recipe, augmentation=unmirrored)
-    return {
-        "model": arguments.model,
-        "weights": weights,
-        "recipe": recipe,
-        "width": arguments.width,
-    }
 
 
 def add_export(parser: ArgumentParser) -> None:
@@ -144,7 +146,7 @@ def add_export(parser: ArgumentParser) -> None:
         "--max-accuracy-drop",
         type=float,
         metavar="POINTS",
-        help="top-1 that may be lost (default: 1)",
+        help="top-1, or mAP, that may be lost (default: 1)",
     )
     group.add_argument("--quantization", choices=QUANTIZATIONS, default="int8")
     group.add_argument("--qat", action="store_true", help="always run quantization-aware training")
@@ -167,12 +169,11 @@ def add_export(parser: ArgumentParser) -> None:
         help="training steps for each compressed candidate",
     )
     parser.add_argument(
+        "--calibrate",
+        action=BooleanOptionalAction,
+        help='calibrate the probabilities, and say "not sure" of unfamiliar photos (default: for '
+        "this package's networks)",
+    )
+    parser.add_argument(
         "--thumbnails", action="store_true", help="copy the worst mistakes into the report"
     )
-
-
-def export_arguments(arguments: Namespace) -> dict[str, Any]:
-    options = {
-        field.name: getattr(arguments, field.name) for field in dataclasses.fields(ExportOptions)
-    }
-    return dataclasses.asdict(ExportOptions(**options))

@@ -4,6 +4,7 @@ import errno
 import faulthandler
 import logging
 import os
+import re
 import sys
 import warnings
 from typing import NoReturn
@@ -16,6 +17,7 @@ from keras_googlenet import __version__
 from keras_googlenet.cli import (
     benchmark,
     check,
+    compare,
     demo,
     evaluate,
     export,
@@ -30,8 +32,10 @@ from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.progress import logger
 
 PROGRAM = "keras-googlenet"
-COMMANDS = (run, demo, check, train, export, evaluate, predict, benchmark, serve, summary)
-FULL_INSTALL = {"tensorflow", "keras", "tensorflow_datasets", "sklearn", "grpc"}
+COMMANDS = (run, demo, check, train, export, evaluate, compare, predict, benchmark, serve, summary)
+# How TensorFlow, oneDNN and C++ say it.
+OUT_OF_MEMORY = r"ResourceExhausted|MemoryError|bad_alloc|can't start new thread|(?i:out of memory)"
+FULL_INSTALL = {"scipy", "tensorflow", "keras", "tensorflow_datasets", "sklearn", "grpc"}
 
 
 class Parser(argparse_flags.ArgumentParser):
@@ -84,6 +88,11 @@ def _explain(error: Exception) -> str | None:
     # TensorFlow and HDF5 wrap a full disk, and a photo that vanished, in errors of their own.
     if os.strerror(errno.ENOSPC) in str(error):
         return "The disk is full. Free some space, then repeat the command to go on."
+    if isinstance(error, MemoryError) or re.search(OUT_OF_MEMORY, f"{error!r} {error}"):
+        return (
+            "Out of memory. Close other programs, or lower --batch-size or --image-size. Training "
+            "goes on from its last whole epoch if the command is the same."
+        )
     if "UnreadableImageError: " in str(error):
         return str(error).rpartition("UnreadableImageError: ")[2].splitlines()[0]
     if isinstance(error, OSError):

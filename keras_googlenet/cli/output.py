@@ -1,9 +1,11 @@
 """Prints results to stdout."""
 
 import json
+import os
 import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 
 def printable(text: object) -> str:
@@ -31,4 +33,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def command_line(*words: object) -> str:
-    return printable(shlex.join(["keras-googlenet", *map(str, words)]))
+    """Returns a line that a POSIX shell reads back as these words."""
+    return " ".join(["keras-googlenet", *map(_quoted, words)])
+
+
+def _quoted(word: object) -> str:
+    text = f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word)
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.export import print_report
+from keras_googlenet.compression.options import ExportOptions
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,8 +14,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    options = flags.export_arguments(arguments) | flags.training_arguments(arguments)
+    options = flags.record(ExportOptions, arguments)
+    from keras_googlenet.training.options import TrainOptions
+
+    training = flags.record(TrainOptions, arguments)
     from keras_googlenet.bundle.job import run
 
-    report = run(arguments.data, arguments.out, data_dir=arguments.data_dir, **options)
+    report = run(arguments.data, arguments.out, training, options, data_dir=arguments.data_dir)
     print_report(report, arguments.out, arguments.json)

@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from keras_googlenet.bundle.opening import summarize
+    from keras_googlenet.bundle.summarizing import summarize
 
     require_range("--max-macs", arguments.max_macs, 1, 1e15)
     cost, budget = summarize(arguments.model), arguments.max_macs

@@ -15,37 +15,37 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    options = flags.training_arguments(arguments)
+    from keras_googlenet.training.options import TrainOptions
+
+    options = flags.record(TrainOptions, arguments)
+    from keras_googlenet.graph.reading import count_cost
     from keras_googlenet.models.catalog import DEFAULT
-    from keras_googlenet.models.cost import count_cost
     from keras_googlenet.training.fitting import train
 
-    training = train(
-        arguments.data,
-        arguments.out,
-        image_size=arguments.image_size,
-        seed=arguments.seed,
-        data_dir=arguments.data_dir,
-        **options,
-    )
+    training = train(arguments.data, arguments.out, options, data_dir=arguments.data_dir)
     path, best = Path(arguments.out, TRAINED_FILE), training.best
+    name = f"val_{training.metric}"
     if arguments.json:
-        print_json(
-            {
-                "model": str(path),
-                "best_epoch": best["epoch"],
-                "val_accuracy": best["val_accuracy"],
-                "history": training.history,
-            }
-        )
+        result = {"model": str(path), "best_epoch": best["epoch"], name: best[name]}
+        print_json(result | {"history": training.history})
         return
     print(
-        f"Kept epoch {best['epoch']:.0f} of {len(training.history)}, with "
-        f"{best['val_accuracy']:.1%} on validation: {printable(path)}"
+        f"Kept epoch {best['epoch']:.0f} of {len(training.history)}, with {best[name]:.1%} on the "
+        f"validation photos that chose it: {printable(path)}"
     )
-    data_dir = ["--data-dir", arguments.data_dir] if arguments.data_dir else []
-    words = ["export", path, "--data", arguments.data, *data_dir, "--out", arguments.out]
-    words += ["--no-mirror"] * (not arguments.mirror)
-    if arguments.model != DEFAULT and (macs := count_cost(training.model).macs) > PAPER_MACS:
+    data_dir = ["--data-dir", Path(arguments.data_dir)] if arguments.data_dir else []
+    words = [
+        "export",
+        path,
+        "--data",
+        Path(arguments.data),
+        *data_dir,
+        "--out",
+        Path(arguments.out),
+    ]
+    if (
+        training.settings["model"] != DEFAULT
+        and (macs := count_cost(training.model).macs) > PAPER_MACS
+    ):
         words += ["--max-macs", f"{round_up(macs):.2g}"]
     print(f"\nNext:\n  {command_line(*words)}")

@@ -12,11 +12,14 @@ from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.core.cost import PAPER_MACS, describe_excess, round_up
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.labels import UNNAMED
-from keras_googlenet.graph.nodes import Graph, build
-from keras_googlenet.images.framing import MIN_SIZE, Size
+from keras_googlenet.core.spec import CLASSIFICATION, Size
+from keras_googlenet.graph.graph import Graph
+from keras_googlenet.images.framing import MIN_SIZE
 from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.latency import describe_machine, inference, time_interleaved
 from keras_googlenet.models import catalog
+from keras_googlenet.tasks import TASKS
+from keras_googlenet.tasks.classification.confidence import plain_ending
 
 SIZE_STEP = 16
 TIMED_RUNS = 100
@@ -33,7 +36,8 @@ def measure_latencies(*contents: bytes) -> list[float]:
 
 def graph_latency(graph: Graph, quantization: str) -> float:
     """Times a graph's shape. Its weights do not matter, so noise calibrates it."""
-    return measure_latencies(convert(build(graph), quantization, _noise(graph.size)))[0]
+    whole = plain_ending(graph, TASKS[CLASSIFICATION])
+    return measure_latencies(convert(whole, quantization, _noise(graph.size)))[0]
 
 
 def full_size(graph: Graph, options: ExportOptions) -> Size:

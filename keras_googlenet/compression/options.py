@@ -3,7 +3,9 @@
 import dataclasses
 
 from keras_googlenet.core.cost import PAPER_MACS
-from keras_googlenet.core.errors import UsageError, require_range
+from keras_googlenet.core.errors import UsageError, require_choice, require_range
+from keras_googlenet.core.pixels import RAW, PixelRange, name_range
+from keras_googlenet.core.spec import FRAMINGS
 from keras_googlenet.images.framing import MAX_SIZE, MIN_SIZE
 
 DEFAULT_DROP = 1.0
@@ -17,8 +19,8 @@ class ExportOptions:
     Attributes:
         max_macs: The most multiply-adds for one image. The default is the paper's 1.5e9.
         max_latency_ms: The most time for one image, on one thread of this machine.
-        max_accuracy_drop: The top-1 points that may be lost, 1 by default. What a tighter budget
-            costs counts against it only if it is given.
+        max_accuracy_drop: The points of top-1, or of mAP, that may be lost, 1 by default. What a
+            tighter budget costs counts against it only if it is given.
         image_size: Fixes the input's side. Otherwise a tight budget may shrink it.
         quantization: `int8`, `float16`, `dynamic` (int8 weights) or `float32`.
         qat: Always runs quantization-aware training, not just when int8 loses too much.
@@ -27,8 +29,13 @@ class ExportOptions:
             channel, for the same purpose.
         distill_steps: The training steps that each compressed candidate gets. The default
             depends on the budget and the data.
-        mirror: Whether distillation may mirror photos.
-        thumbnails: Puts small copies of the worst mistakes in the report, in place of links.
+        framing: `whole` or `centre`, in place of the model's own.
+        pixel_range: What a model from elsewhere takes: `(low, high)`, `"caffe"` or `"torch"`. The
+            default is 0-255, or what labelled data shows.
+        calibrate: Whether to calibrate the probabilities, and flatten them for unfamiliar photos.
+            By default this package's networks get that, and others keep their own answers.
+        mirror: False if a mirror image has other labels. A trained model remembers that.
+        thumbnails: Puts small copies of the worst mistakes in the report, beside their names.
         seed: Makes the result repeatable.
     """
 
@@ -41,6 +48,9 @@ class ExportOptions:
     sparsity: float | None = None
     clusters: int | None = None
     distill_steps: int | None = None
+    framing: str | None = None
+    pixel_range: PixelRange | None = None
+    calibrate: bool | None = None
     mirror: bool = True
     thumbnails: bool = False
     seed: int = 0
@@ -49,11 +59,13 @@ class ExportOptions:
         require_range("--max-macs", self.max_macs, 1, 1e15)
         require_range("--max-latency-ms", self.max_latency_ms, 1e-6, 1e9)
         require_range("--max-accuracy-drop", self.max_accuracy_drop, 0, 100)
-        require_range("--image-size", self.image_size, MIN_SIZE, MAX_SIZE)
+        require_range("--image-size", self.image_size, MIN_SIZE // 4, MAX_SIZE)
         require_range("--sparsity", self.sparsity, 0.01, 0.95)
         require_range("--clusters", self.clusters, 3, 128)
         require_range("--distill-steps", self.distill_steps, 0, 1e8)
         require_range("--seed", self.seed, 0, 2**31 - 1)
+        require_choice("framing", self.framing or FRAMINGS[0], FRAMINGS)
+        name_range(self.pixel_range or RAW)
         if self.quantization not in QUANTIZATIONS:
             raise UsageError(
                 f"--quantization must be one of {QUANTIZATIONS}. Received: {self.quantization!r}"

@@ -7,31 +7,9 @@ from keras_googlenet.inference.flatbuffer import read_contents
 
 # What both XNNPACK and the GPU delegate run, from their sources.
 DELEGATED_OPS = frozenset(
-    [
-        "ADD",
-        "AVERAGE_POOL_2D",
-        "CONCATENATION",
-        "CONV_2D",
-        "DEPTHWISE_CONV_2D",
-        "DEQUANTIZE",
-        "FULLY_CONNECTED",
-        "HARD_SWISH",
-        "LEAKY_RELU",
-        "LOGISTIC",
-        "MAX_POOL_2D",
-        "MEAN",
-        "MUL",
-        "PAD",
-        "QUANTIZE",
-        "RELU",
-        "RELU6",
-        "RESHAPE",
-        "SLICE",
-        "SOFTMAX",
-        "SPLIT",
-        "SUB",
-        "TANH",
-    ]
+    """ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE DIV FULLY_CONNECTED
+    HARD_SWISH LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN MUL PAD QUANTIZE RELU RELU6 RESHAPE SLICE
+    SOFTMAX SPLIT SQRT SQUARE SUB TANH""".split()  # noqa: SIM905
 )
 # The conversion from uint8, at the start of a float graph.
 END_OPS = frozenset({"CAST"})

@@ -18,7 +18,7 @@ INT8_CONV_VERSION = 3
 
 def dense_as_convolution(model: Any) -> None:
     """Replaces each one in a `schema.ModelT` by a 1x1 CONV_2D between two RESHAPEs."""
-    (graph,) = model.subgraphs
+    graph = model.subgraphs[0]
 
     def add(tensor: schema.TensorT, values: np.ndarray | None = None) -> int:
         tensor.buffer = len(model.buffers)

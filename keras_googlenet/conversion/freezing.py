@@ -10,8 +10,8 @@ import tensorflow as tf
 MAX_CONSTANT_VALUES = 4_000_000
 
 
-def freeze(model: keras.Model, pixels: tf.TensorSpec) -> Any:
-    """Returns a concrete function from `pixels` to a list of the model's one output.
+def freeze(model: keras.Model, *inputs: tf.TensorSpec) -> Any:
+    """Returns a concrete function from `inputs` to a list of the model's outputs.
 
     With a kernel in a variable, oneDNN runs a batch of one through its reference convolution,
     which is hundreds of times slower. Only large dense layers stay in variables.
@@ -22,8 +22,9 @@ def freeze(model: keras.Model, pixels: tf.TensorSpec) -> Any:
         if weight.ndim == 4 or math.prod(weight.shape) <= MAX_CONSTANT_VALUES
     ]
 
-    def answer(image: tf.Tensor) -> list[tf.Tensor]:
+    def answer(*given: tf.Tensor) -> list[tf.Tensor]:
+        floats = [tf.cast(tensor, tf.float32) for tensor in given]
         with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in values]):
-            return list(tf.nest.flatten(model(tf.cast(image, tf.float32), training=False)))
+            return list(tf.nest.flatten(model(floats if floats[1:] else floats[0], training=False)))
 
-    return tf.function(answer, autograph=False).get_concrete_function(pixels)
+    return tf.function(answer, autograph=False).get_concrete_function(*inputs)

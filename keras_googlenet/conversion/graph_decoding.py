@@ -10,6 +10,7 @@ import math
 import tensorflow as tf
 
 from keras_googlenet.conversion.signatures import JPEG, LARGE_PNG, MAX_PNG_PIXELS, PNG, WRONG_FORMAT
+from keras_googlenet.core.spec import CENTRE, ModelSpec
 from keras_googlenet.images import decoding, framing
 
 APP1, START_OF_SCAN = b"\xff\xe1", b"\xff\xda"
@@ -20,17 +21,17 @@ JPEG_RATIOS = (1, 2, 4, 8)
 LARGE_JPEG = f"The JPEG is over the limit of {decoding.MAX_PIXELS // 10**6} megapixels."
 
 
-def load_pixels(content: tf.Tensor, size: framing.Size) -> tf.Tensor:
+def load_pixels(content: tf.Tensor, spec: ModelSpec) -> tf.Tensor:
     """Returns float32 pixels, (height, width, 3), for one encoded file."""
     is_jpeg = _starts(content, 0, JPEG)
     known = tf.Assert(is_jpeg | _starts(content, 0, PNG), [WRONG_FORMAT])
     with tf.control_dependencies([known]):
         image, exif = tf.cond(
             tf.identity(is_jpeg),
-            lambda: (_decode_jpeg(content, framing.resized_side(size)), jpeg_exif(content)),
+            lambda: (_decode_jpeg(content, max(framing.covered(spec))), jpeg_exif(content)),
             lambda: (_decode_png(content), png_chunk(content, b"eXIf")),
         )
-    return _center_crop(_upright(image, orientation(exif)), size)
+    return _frame(_upright(image, orientation(exif)), spec)
 
 
 def jpeg_exif(content: tf.Tensor) -> tf.Tensor:
@@ -132,11 +133,11 @@ def _upright(image: tf.Tensor, code: tf.Tensor) -> tf.Tensor:
     return image
 
 
-def _center_crop(image: tf.Tensor, size: framing.Size) -> tf.Tensor:
-    sides = tf.cast(tf.shape(image)[:2], tf.float64)
-    full = tf.round(
-        sides * tf.reduce_max([round(side / framing.CROP_FRACTION) for side in size] / sides)
-    )
+def _frame(image: tf.Tensor, spec: ModelSpec) -> tf.Tensor:
+    size, sides = spec.size, tf.cast(tf.shape(image)[:2], tf.float64)
+    full = tf.constant(size, tf.float64)
+    if spec.framing == CENTRE:
+        full = tf.round(sides * tf.reduce_max(framing.covered(spec) / sides))
     pixels = tf.raw_ops.ScaleAndTranslate(
         images=image[None],
         size=size,

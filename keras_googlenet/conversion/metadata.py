@@ -5,8 +5,6 @@ the model. Tables are written by field number, from MediaPipe's `metadata_schema
 """
 
 import io
-import zipfile
-from collections.abc import Sequence
 from typing import Any
 
 import flatbuffers
@@ -14,43 +12,54 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from keras_googlenet.conversion.tflite import serialize
-from keras_googlenet.core.labels import LABELS_FILE, format_labels
+from keras_googlenet.core.archives import append_spec
+from keras_googlenet.core.labels import LABELS_FILE
+from keras_googlenet.core.spec import PROBABILITIES, SPEC_FILE, ModelSpec
+from keras_googlenet.images.framing import INSTRUCTIONS
+from keras_googlenet.tasks import task_of
 
 FEATURE_PROPERTIES, IMAGE_PROPERTIES = 1, 2
 RGB = 1
 NORMALIZATION_OPTIONS = 1
-TENSOR_AXIS_LABELS = 2
+DESCRIPTIONS, TENSOR_AXIS_LABELS = 1, 2
+METADATA = b"TFLITE_METADATA"
 
 
-def add_metadata(content: bytes, labels: Sequence[str], name: str, version: str) -> bytes:
-    """Returns the model with its name, version, input description and labels inside."""
+def add_metadata(
+    content: bytes, spec: ModelSpec, name: str = "googlenet", version: str = "1"
+) -> bytes:
+    """Returns the model with its name, version and spec inside, in place of any that it had."""
     image = {
         0: "image",
-        1: "RGB pixels, 0-255. Resize the photo's short side to this side x 256/224, then cut "
-        "out the centre.",
+        1: f"RGB pixels, 0-255. {INSTRUCTIONS[spec.framing]}",
         3: {0: IMAGE_PROPERTIES, 1: {0: RGB}},
         4: [{0: NORMALIZATION_OPTIONS, 1: {0: np.zeros(1, np.float32), 1: np.ones(1, np.float32)}}],
     }
+    least, most = min(spec.sure_from), max(spec.sure_from)
+    threshold = f"{least:.3g}" if least == most else f"its threshold in {SPEC_FILE}"
     probabilities = {
-        0: "probabilities",
-        1: "One probability for each label.",
+        0: PROBABILITIES,
+        1: f"{task_of(spec).description} The model is not sure of a label under {threshold}.",
         3: {0: FEATURE_PROPERTIES, 1: {}},
         6: [{0: LABELS_FILE, 1: "One class a line, in output order.", 2: TENSOR_AXIS_LABELS}],
     }
-    description = f"Classifies a photo as one of {len(labels)} classes."
-    root = {0: name, 1: description, 2: version, 3: [{2: [image], 3: [probabilities]}], 7: "1.0.0"}
+    root = {
+        0: name,
+        1: f"Gives a photo a probability for each of {len(spec.labels)} labels.",
+        2: version,
+        3: [{2: [image], 3: [probabilities]}],
+        6: [{0: SPEC_FILE, 1: "The task, the framing and the thresholds.", 2: DESCRIPTIONS}],
+        7: "1.0.0",
+    }
     builder = flatbuffers.Builder()
     builder.Finish(_write(builder, root), file_identifier=b"M001")
 
     model = schema.ModelT.InitFromPackedBuf(content)
-    model.metadata = [
-        *(model.metadata or []),
-        schema.MetadataT("TFLITE_METADATA", len(model.buffers)),
-    ]
+    others = [entry for entry in model.metadata or () if entry.name != METADATA]
+    model.metadata = [*others, schema.MetadataT(METADATA, len(model.buffers))]
     model.buffers.append(schema.BufferT(np.frombuffer(builder.Output(), np.uint8)))
     file = io.BytesIO(serialize(model))
-    with zipfile.ZipFile(file, "a") as archive:
-        archive.writestr(zipfile.ZipInfo(LABELS_FILE), format_labels(labels))
+    append_spec(file, spec.replace(seen=None))  # An app needs no trace of the training photos.
     return file.getvalue()
 
 

@@ -1,7 +1,6 @@
 """Writes a SavedModel that a stock TF Serving can load, and reads one back."""
 
 import io
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,15 @@ from PIL import Image
 from keras_googlenet.conversion import signatures
 from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.conversion.graph_decoding import load_pixels
+from keras_googlenet.core.archives import spec_files
+from keras_googlenet.core.spec import ModelSpec
 
 EXTRA_FOLDER = "assets.extra"
 
 
-def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -> None:
+def write_saved_model(model: keras.Model, spec: ModelSpec, folder: Path) -> None:
     """Writes a float model with signatures for encoded files, uint8 pixels and tf.Examples."""
-    size = model.input_shape[1:3]
+    size, labels = spec.size, spec.labels
     images = tf.TensorSpec((*size, 3), tf.float32)
     batch = tf.TensorSpec((None, *size, 3), tf.float32)
     network = freeze(model, batch)
@@ -32,12 +33,13 @@ def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -
             "probabilities": probabilities,
             "labels": tf.gather(list(labels), indices),
             "scores": scores,
+            "sure": tf.reduce_any(probabilities >= spec.sure_from, 1),
         }
 
     @tf.function(input_signature=[tf.TensorSpec((None,), tf.string)], autograph=False)
     def decode(files: tf.Tensor) -> tf.Tensor:
         return tf.map_fn(
-            lambda file: load_pixels(file, size),
+            lambda file: load_pixels(file, spec),
             files,
             fn_output_signature=images,
             parallel_iterations=4,
@@ -60,20 +62,26 @@ def write_saved_model(model: keras.Model, labels: Sequence[str], folder: Path) -
     def class_names(indices: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"labels": tf.gather(list(labels), indices)}
 
+    def describe(indices: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {signatures.SPEC: tf.fill(tf.shape(indices), spec.to_json())}
+
     archive = keras.export.ExportArchive()
     for name, function, shape, dtype in (
         (signatures.BYTES, from_bytes, (), tf.string),
         (signatures.PIXELS, from_pixels, (*size, 3), tf.uint8),
         (signatures.CLASSIFY, from_examples, (), tf.string),
         (signatures.CLASS_NAMES, class_names, (), tf.int32),
+        (signatures.SPEC, describe, (), tf.int32),
     ):
-        spec = tf.TensorSpec((None, *shape), dtype, signatures.INPUTS[name])
-        archive.add_endpoint(name, tf.function(function, autograph=False), [spec])
+        takes = tf.TensorSpec((None, *shape), dtype, signatures.INPUTS[name])
+        archive.add_endpoint(name, tf.function(function, autograph=False), [takes])
     archive.write_out(str(folder), verbose=False)
     methods = tf.compat.v1.saved_model.signature_def_utils.MethodNameUpdater(str(folder))
     methods.replace_method_name(signatures.CLASSIFY, tf.saved_model.CLASSIFY_METHOD_NAME)
     methods.save()
     _write_warm_up(folder, size)
+    for name, content in spec_files(spec.replace(seen=None)).items():
+        (folder / EXTRA_FOLDER / name).write_bytes(content)
 
 
 def _write_warm_up(folder: Path, size: tuple[int, int]) -> None:

@@ -2,7 +2,14 @@
 
 MODEL_NAME = "googlenet"
 BYTES, PIXELS, CLASSIFY, CLASS_NAMES = "serving_default", "pixels", "classify", "class_names"
-INPUTS = {BYTES: "image_bytes", PIXELS: "pixels", CLASSIFY: "inputs", CLASS_NAMES: "indices"}
+SPEC = "spec"
+INPUTS = {
+    BYTES: "image_bytes",
+    PIXELS: "pixels",
+    CLASSIFY: "inputs",
+    CLASS_NAMES: "indices",
+    SPEC: "indices",
+}
 EXAMPLE_FEATURE = "image/encoded"
 TOP = 5
 

@@ -1,9 +1,14 @@
-"""Converts a Keras model to a `.tflite` that takes uint8 pixels and gives float probabilities."""
+"""Converts a graph to a `.tflite` that takes uint8 pixels and gives float probabilities.
+
+The graph's tail is converted apart and stays in float, since an int8 softmax rounds every
+probability under 0.002 to zero and scrambles the top 5.
+"""
 
 import contextlib
 import io
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import flatbuffers
 import keras
@@ -15,27 +20,31 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from keras_googlenet.conversion.dense import dense_as_convolution
 from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.core.errors import CheckError
+from keras_googlenet.core.spec import PROBABILITIES, TAIL
+from keras_googlenet.graph.building import build, connect
+from keras_googlenet.graph.endings import split_tail
+from keras_googlenet.graph.graph import INPUT, Graph
 
 
-def convert(
-    logits: keras.Model, quantization: str = "int8", photos: np.ndarray | None = None
-) -> bytes:
-    """Converts a float32 model, with builtin operators only.
+def convert(graph: Graph, quantization: str = "int8", photos: np.ndarray | None = None) -> bytes:
+    """Converts a graph that has a tail, with builtin operators only.
 
     Args:
-        logits: A model from raw pixels to logits. The softmax is added here in float, since an
-            int8 one rounds every probability under 0.002 to zero and scrambles the top 5.
+        graph: From raw pixels to probabilities.
         quantization: `int8`, `float16`, `dynamic` or `float32`.
         photos: For int8, the uint8 pixels that set each tensor's range.
 
     Raises:
         CheckError: If a layer has no builtin operator.
     """
+    return attach_tail(convert_body(graph, quantization, photos), graph)
+
+
+def convert_body(graph: Graph, quantization: str, photos: np.ndarray | None) -> bytes:
+    """Converts all but the tail. The result gives what the tail reads, in float."""
     int8 = quantization == "int8"
-    signature = tf.TensorSpec(
-        (1, *logits.input_shape[1:]), tf.float32 if int8 else tf.uint8, "image"
-    )
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([freeze(logits, signature)])
+    image = tf.TensorSpec((1, *graph.size, 3), tf.float32 if int8 else tf.uint8, INPUT)
+    converter = _converter(build(split_tail(graph)[0]), [image])
     if quantization != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if quantization == "float16":
@@ -45,9 +54,57 @@ def convert(
         converter.representative_dataset = lambda: _calibration(photos)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = tf.uint8
+    return _run(converter, quantization)
+
+
+def attach_tail(body: bytes, graph: Graph) -> bytes:
+    """Converts a graph's tail, and joins it to a converted body that gives what it reads."""
+    trunk, nodes = split_tail(graph)
+    sources = {name: keras.Input(graph.shapes[name]) for name in trunk.outputs}
+    ending = keras.Model([*sources.values()], connect(nodes, sources)[graph.output.name])
+    inputs = [tf.TensorSpec((1, *graph.shapes[name])) for name in sources]
+    tail = schema.ModelT.InitFromPackedBuf(_run(_converter(ending, inputs), "float32"))
+    model = schema.ModelT.InitFromPackedBuf(body)
+    dense_as_convolution(model)
+    main, extra = model.subgraphs[0], tail.subgraphs[0]
+    # The converter keeps neither the outputs' names nor their order, but their shapes differ.
+    given = {tuple(main.tensors[index].shape): index for index in main.outputs}
+    moved = {-1: -1} | {index: given[tuple(extra.tensors[index].shape)] for index in extra.inputs}
+    for index, tensor in enumerate(extra.tensors):
+        if index not in moved:
+            moved[index] = len(main.tensors)
+            model.buffers.append(tail.buffers[tensor.buffer])
+            tensor.buffer, tensor.name = len(model.buffers) - 1, f"{TAIL}{index}"
+            main.tensors.append(tensor)
+    for op in extra.operators:
+        op.inputs, op.outputs = ([moved[i] for i in ends] for ends in (op.inputs, op.outputs))
+        op.opcodeIndex += len(model.operatorCodes)
+    main.operators += extra.operators
+    model.operatorCodes += tail.operatorCodes
+    main.outputs = [moved[extra.outputs[0]]]
+    main.tensors[main.outputs[0]].name = PROBABILITIES
+    ends = [
+        [schema.TensorMapT(main.tensors[i].name, i) for i in end]
+        for end in (main.inputs, main.outputs)
+    ]
+    model.signatureDefs = [schema.SignatureDefT(ends[0], ends[1], signatureKey="serving_default")]
+    return serialize(model)
+
+
+def serialize(model: schema.ModelT) -> bytes:
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _converter(model: keras.Model, inputs: list[tf.TensorSpec]) -> Any:
+    return tf.lite.TFLiteConverter.from_concrete_functions([freeze(model, *inputs)])
+
+
+def _run(converter: Any, quantization: str) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            return _append_softmax(converter.convert())
+            return bytes(converter.convert())
     except ConverterError as error:
         causes = sorted({cause.operator.name for cause in error.errors if cause.operator.name})
         raise CheckError(
@@ -57,12 +114,6 @@ def convert(
         ) from error
 
 
-def serialize(model: schema.ModelT) -> bytes:
-    builder = flatbuffers.Builder(1024)
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
-
-
 def _calibration(photos: np.ndarray) -> Iterator[list[np.ndarray]]:
     for photo in photos:
         pixels = photo[None].astype(np.float32)
@@ -70,30 +121,3 @@ def _calibration(photos: np.ndarray) -> Iterator[list[np.ndarray]]:
         # the photos are. Apps can then pass raw bytes.
         pixels[0, 0, 0], pixels[0, -1, -1] = 0, 255
         yield [pixels]
-
-
-def _append_softmax(content: bytes) -> bytes:
-    model = schema.ModelT.InitFromPackedBuf(content)
-    dense_as_convolution(model)
-    (graph,) = model.subgraphs
-    (logits,) = graph.outputs
-    output = schema.TensorT(shape=graph.tensors[logits].shape, name="probabilities", hasRank=True)
-    code = schema.BuiltinOperator.SOFTMAX
-    graph.outputs = [len(graph.tensors)]
-    graph.tensors.append(output)
-    graph.operators.append(
-        schema.OperatorT(
-            opcodeIndex=len(model.operatorCodes),
-            inputs=[logits],
-            outputs=graph.outputs,
-            builtinOptionsType=schema.BuiltinOptions.SoftmaxOptions,
-            builtinOptions=schema.SoftmaxOptionsT(beta=1.0),
-        )
-    )
-    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
-    ends = [
-        [schema.TensorMapT(graph.tensors[i].name, i) for i in end]
-        for end in (graph.inputs, graph.outputs)
-    ]
-    model.signatureDefs = [schema.SignatureDefT(*ends, signatureKey="serving_default")]
-    return serialize(model)

@@ -1,10 +1,15 @@
 """Writes files so that a crash or a full disk never leaves half of one."""
 
 import contextlib
+import hashlib
 import json
 import os
+import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+type PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
@@ -22,4 +27,20 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_json(path: Path, content: object) -> None:
     with replacing(path) as partial:
-        partial.write_text(json.dumps(content, indent=2) + "\n")
+        partial.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def plain_path(folder: Path) -> Iterator[Path]:
+    """Gives TensorFlow a way to a folder. It reads `[` as a pattern, and takes only UTF-8."""
+    if not re.search(r"[][*?\ud800-\udfff]", str(folder.absolute())):
+        yield folder.absolute()
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "folder")).symlink_to(folder.absolute(), target_is_directory=True)
+        yield link

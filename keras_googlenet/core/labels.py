@@ -46,6 +46,9 @@ def resolve_labels(
         labels = tuple(map(str, range(classes)))
     elif isinstance(given, (str, os.PathLike)):
         labels = parse_labels(Path(given).read_bytes(), given)
+        # Teachable Machine starts each line with its number.
+        if all(label.startswith(f"{index} ") for index, label in enumerate(labels)):
+            labels = _validated([label.partition(" ")[2] for label in labels], given)
     elif given is not None:
         labels = _validated(given, "The list of labels")
     elif carried is not None:
@@ -56,7 +59,7 @@ def resolve_labels(
         )
     if len(labels) != classes:
         raise UsageError(
-            f"{model} has {classes} outputs, but there are {len(labels)} labels. Give one for each."
+            f"{model} has {classes} classes, but there are {len(labels)} labels. Give one for each."
         )
     return labels
 
@@ -81,17 +84,25 @@ def match_classes(names: Iterable[str], labels: Sequence[str]) -> dict[str, int]
     Raises:
         UsageError: If a name matches no label, or several.
     """
+    matches = _matches(names, labels)
+    if unknown := [name for name, found in matches.items() if len(found) != 1]:
+        raise UsageError(
+            f"These labels match no single class of the model: {abbreviate(unknown)}. "
+            f"Its classes are {abbreviate(labels)}. Rename or remove them."
+        )
+    return {name: found[0] for name, found in matches.items()}
+
+
+def known_classes(names: Iterable[str], labels: Sequence[str]) -> set[str]:
+    return {name for name, found in _matches(names, labels).items() if found}
+
+
+def _matches(names: Iterable[str], labels: Sequence[str]) -> dict[str, list[int]]:
     exact = {label: index for index, label in enumerate(labels)}
     loose = collections.defaultdict(list)
     for index, label in enumerate(labels):
         loose[_loosen(label)].append(index)
-    matches = {name: [exact[name]] if name in exact else loose[_loosen(name)] for name in names}
-    if unknown := [name for name, found in matches.items() if len(found) != 1]:
-        raise UsageError(
-            f"These folders match no single class of the model: {abbreviate(unknown)}. "
-            f"Its classes are {abbreviate(labels)}. Rename or remove the folders."
-        )
-    return {name: found[0] for name, found in matches.items()}
+    return {name: [exact[name]] if name in exact else loose[_loosen(name)] for name in names}
 
 
 def abbreviate(names: Iterable[object], most: int = 8) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from keras_googlenet.core.spec import ModelSpec
 from keras_googlenet.data.photos import Blob, Photo, Spool
 from keras_googlenet.images import decoding, framing
 
@@ -26,14 +27,15 @@ class PhotoCache:
             self._copies[photo.digest, side] = self._spool.add(image.tobytes()), image.size
         return image
 
-    def for_scoring(self, photo: Photo, size: framing.Size) -> np.ndarray:
+    def for_scoring(self, photo: Photo, spec: ModelSpec) -> np.ndarray:
         """Returns exactly the pixels that `predict` would give the model."""
-        if copy := self._copies.get((photo.digest, size)):
+        size = spec.size
+        if copy := self._copies.get((photo.digest, size, spec.framing)):
             return np.frombuffer(copy[0].read(), np.uint8).reshape(*size, 3)
-        image, large = _decode(photo, framing.resized_side(size))
-        pixels = framing.center_crop(image, size)
+        image, large = _decode(photo, max(framing.covered(spec)))
+        pixels = framing.frame(image, spec)
         if large:
-            self._copies[photo.digest, size] = self._spool.add(pixels.tobytes()), size
+            self._copies[photo.digest, size, spec.framing] = self._spool.add(pixels.tobytes()), size
         return pixels
 
 

@@ -1,8 +1,8 @@
 """Opens a DATA argument of any kind. Only TFDS needs TensorFlow."""
 
-import os
 from pathlib import Path
 
+from keras_googlenet.core.files import PathLike
 from keras_googlenet.data.folders import list_folder
 from keras_googlenet.data.inspection import Inspection, inspect_photos
 from keras_googlenet.data.photos import Listing
@@ -10,8 +10,6 @@ from keras_googlenet.data.sheets import list_sheet
 from keras_googlenet.data.tfds import list_tfds
 
 TFDS_PREFIX = "tfds:"
-
-PathLike = str | os.PathLike[str]
 
 
 def list_photos(source: PathLike, data_dir: PathLike | None = None) -> Listing:

@@ -20,10 +20,11 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from keras_googlenet.core.archives import read_spec
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.core.progress import logger
-from keras_googlenet.inference.classifier import Classifier, embedded_labels
+from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.latency import Benchmark
 from keras_googlenet.serving import hosting
 
@@ -38,7 +39,7 @@ def benchmark_browser(
 ) -> list[Benchmark]:
     """Serves the page until a browser has sent its timings. The page works on after that."""
     classifiers = [
-        Classifier(path, embedded_labels(path.read_bytes(), path) or UNNAMED) for _, path in models
+        Classifier(path, None if read_spec(path, path) else UNNAMED) for _, path in models
     ]
     replies: queue.SimpleQueue[list[Benchmark] | UsageError] = queue.SimpleQueue()
     library = install_litert_js()

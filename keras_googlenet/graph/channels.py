@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from keras import layers
 
-from keras_googlenet.graph.nodes import Graph, Node
+from keras_googlenet.graph.graph import Graph, Node
 
 POOLS = (
     layers.MaxPooling2D,
@@ -16,47 +17,63 @@ POOLS = (
 
 
 class Reader(NamedTuple):
-    """A convolution or dense layer, and where a producer's channels start in its input."""
+    """A layer with weights for each input channel, and where a producer's start among them."""
 
     name: str
     offset: int
 
 
-def readers(graph: Graph, through_activations: bool = False) -> dict[str, list[Reader]]:
-    """Maps each layer whose channels can be changed freely to the layers that read them.
+def readers(graph: Graph, for_removal: bool = False) -> dict[str, list[Reader]]:
+    """Maps each layer whose channels can be rescaled to the layers that read them.
 
-    A layer is left out if its channels reach the output, or any layer that is not known to
-    treat channels one by one.
+    A layer is left out if its channels reach an output, or any layer that is not known to
+    treat channels one by one, such as a residual sum.
 
     Args:
         graph: The graph.
-        through_activations: Also follows channels through `tanh`. They can then be removed, but
-            not rescaled.
+        for_removal: Finds the channels that can be removed instead. They are followed on through
+            `tanh` and through depthwise layers, which lose them too.
     """
 
     def follow(name: str, offset: int) -> list[Reader] | None:
         found = []
         for node in graph.consumers(name):
-            if node.is_affine:
+            if node.is_affine or node.is_depthwise:
                 found.append(Reader(node.name, offset))
-                continue
-            if _stacks_channels(graph, node) and node.inputs.count(name) == 1:
+                if node.is_affine or not for_removal:
+                    continue
+                further = follow(node.name, offset) if node.kernel.shape[-1] == 1 else None
+            elif _stacks_channels(graph, node) and node.inputs.count(name) == 1:
                 before = node.inputs[: node.inputs.index(name)]
                 further = follow(node.name, offset + sum(graph.shapes[i][-1] for i in before))
-            elif node.kind in POOLS or (through_activations and is_tanh(node)):
+            elif _pools(node) or (for_removal and is_tanh(node)):
                 further = follow(node.name, offset)
             else:
                 further = None
             if further is None:
                 return None
             found += further
-        return found or None
+        return found if found and name not in graph.heads else None
 
     return {
         node.name: found
         for node in graph.nodes
-        if node.is_affine and (found := follow(node.name, 0))
+        if (node.is_affine or (node.is_depthwise and not for_removal))
+        and (found := follow(node.name, 0))
     }
+
+
+def scale_inputs(graph: Graph, found: list[Reader], factors: np.ndarray) -> Graph:
+    """Has the readers of some channels multiply each by a factor."""
+    for name, offset in found:
+        kernel = graph[name].kernel.copy()
+        kernel[..., offset : offset + len(factors), :] *= factors[:, None]
+        graph = graph.update(graph[name].with_weights(kernel, graph[name].bias))
+    return graph
+
+
+def _pools(node: Node) -> bool:
+    return node.kind in POOLS and node.config["data_format"] == "channels_last"
 
 
 def has_only_fast_layers(graph: Graph) -> bool:

@@ -6,11 +6,16 @@ import math
 import numpy as np
 from PIL import Image, ImageEnhance
 
+from keras_googlenet.core.spec import CENTRE, WHOLE
+
 Box = tuple[float, float, float, float]
 Resampling = Image.Resampling
 
 # Small crops of a reduced photo still need detail, as if its short side were this.
 DETAIL = 320
+# A view of the whole frame fills at least this share of each side.
+LEAST_FILL = 0.75
+MILD_AREA = (0.3, 0.9)
 # The principal components of ImageNet's colours, each times its eigenvalue, on a scale of 0-255.
 COLOUR_AXES = (
     255
@@ -21,10 +26,11 @@ COLOUR_AXES = (
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """How training photos are varied. The defaults are mild, and suit fine-tuning.
+    """How training photos are varied. By default a view keeps the whole frame.
 
     Attributes:
-        area: The range of a crop's share of the photo's area.
+        area: The range of a crop's share of the photo's area. If None, nothing is cut off: the
+            photo is shrunk and shifted a little.
         aspect: The range of a crop's width over its height.
         flip: Whether half of the crops are mirrored.
         photometric: Brightness, contrast and colour are each scaled by up to this much either way.
@@ -34,13 +40,24 @@ class Augmentation:
         pca_colour: The deviation of AlexNet's shift along the principal components of colour.
     """
 
-    area: tuple[float, float] = (0.3, 0.9)
+    area: tuple[float, float] | None = None
     aspect: tuple[float, float] = (4 / 5, 5 / 4)
     flip: bool = True
     photometric: float = 0.0
     interpolations: tuple[Resampling, ...] = (Resampling.BILINEAR,)
     short_side: tuple[int, int] | None = None
     pca_colour: float = 0.0
+
+    @property
+    def framing(self) -> str:
+        """The framing that shows a model what these views have taught it."""
+        return CENTRE if self.area or self.short_side else WHOLE
+
+    def framed(self, framing: str, area: tuple[float, float] = MILD_AREA) -> Augmentation:
+        """Returns these settings for a framing. If it takes crops to match, they have `area`."""
+        if framing == self.framing:
+            return self
+        return dataclasses.replace(self, area=area if framing == CENTRE else None, short_side=None)
 
     def detail(self, size: tuple[int, int]) -> int:
         """Returns the short side that a photo needs. One serves every size up to the usual."""
@@ -58,6 +75,7 @@ class Augmentation:
         if self.short_side:
             side = min(width, height) * min(1, 224 / random.uniform(*self.short_side))
             return side, side
+        assert self.area
         low, high = self.aspect
         # The largest crop of an allowed aspect is less than the whole of an oblong photo.
         largest = min(width * height, height**2 * high, width**2 / low)
@@ -72,7 +90,10 @@ class Augmentation:
     ) -> np.ndarray:
         """Returns one random view as uint8 pixels."""
         method = self.interpolations[random.integers(len(self.interpolations))]
-        image = image.resize(size[::-1], method, self.draw_box(*image.size, random))
+        if self.framing == CENTRE:
+            image = image.resize(size[::-1], method, self.draw_box(*image.size, random))
+        else:
+            image = _shrunk(image, size, method, random)
         if self.flip and random.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         if self.photometric:
@@ -85,6 +106,18 @@ class Augmentation:
             shift = np.rint(COLOUR_AXES @ random.normal(0, self.pca_colour, 3))
             image = image.point(np.clip(np.arange(256) + shift[:, None], 0, 255).ravel().tolist())
         return np.asarray(image)
+
+
+def _shrunk(
+    image: Image.Image, size: tuple[int, int], method: Resampling, random: np.random.Generator
+) -> Image.Image:
+    """Returns all of a photo somewhere in a view, with its edges drawn out to fill it."""
+    # Half of the sides stay full, as they always are in use.
+    sides = np.rint(size * random.uniform(LEAST_FILL, 2 - LEAST_FILL, 2).clip(max=1)).astype(int)
+    before = random.integers(size - sides + 1)
+    pixels = np.asarray(image.resize(tuple(sides[::-1].tolist()), method))
+    margins = [*zip(before, size - sides - before, strict=True), (0, 0)]
+    return Image.fromarray(np.pad(pixels, margins, "edge"))
 
 
 PAPER = Augmentation(

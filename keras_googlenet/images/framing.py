@@ -3,24 +3,28 @@
 import numpy as np
 from PIL import Image
 
+from keras_googlenet.core.spec import CENTRE, WHOLE, ModelSpec, Size
 from keras_googlenet.images.decoding import Source, decode
 
-MIN_SIZE, MAX_SIZE = 64, 1024  # The sides that a model's input may have.
+MIN_SIZE, MAX_SIZE = 64, 1024  # The sides that our networks' inputs may have.
 CROP_FRACTION = 224 / 256
-
-Size = tuple[int, int]
-
-
-def resized_side(size: Size) -> int:
-    """Returns the short side that a photo is brought to before its centre is cut out."""
-    return round(max(size) / CROP_FRACTION)
+INSTRUCTIONS = {
+    WHOLE: "Resize the whole photo to the input, whatever its shape.",
+    CENTRE: "Resize the photo's short side to the input's side x 256/224, and cut out the centre.",
+}
 
 
-def center_crop(image: Image.Image, size: Size) -> np.ndarray:
-    """Resizes the short side to size x 256/224, antialiased, and returns the centre as uint8."""
-    height, width = size
-    full = covering(image, (round(height / CROP_FRACTION), round(width / CROP_FRACTION)))
-    return np.asarray(cut(image, full, ((full[0] - height) // 2, (full[1] - width) // 2), size))
+def covered(spec: ModelSpec) -> Size:
+    """Returns the height and width that a photo is resized to cover, before any cut."""
+    share = CROP_FRACTION if spec.framing == CENTRE else 1
+    return round(spec.size[0] / share), round(spec.size[1] / share)
+
+
+def frame(image: Image.Image, spec: ModelSpec) -> np.ndarray:
+    """Returns a model's view of a photo as uint8, resized bilinear and antialiased."""
+    size = spec.size
+    full = covering(image, covered(spec)) if spec.framing == CENTRE else size
+    return np.asarray(cut(image, full, ((full[0] - size[0]) // 2, (full[1] - size[1]) // 2), size))
 
 
 def covering(image: Image.Image, size: Size) -> Size:
@@ -49,6 +53,6 @@ def shrink(image: Image.Image, short_side: int) -> Image.Image:
     return image.resize(size, Image.Resampling.BILINEAR)
 
 
-def load_pixels(source: Source, size: Size) -> np.ndarray:
-    """Returns what a model of this input size is given for a photo."""
-    return center_crop(decode(source, resized_side(size)), size)
+def load_pixels(source: Source, spec: ModelSpec) -> np.ndarray:
+    """Returns what a model is given for a photo."""
+    return frame(decode(source, max(covered(spec))), spec)

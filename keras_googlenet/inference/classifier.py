@@ -1,35 +1,36 @@
 """Runs a `.tflite` classifier on LiteRT."""
 
 import io
-import os
 import queue
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
+from keras_googlenet.core.archives import read_spec
 from keras_googlenet.core.errors import UsageError
-from keras_googlenet.core.labels import (
-    LABELS_FILE,
-    Labels,
-    LabelSource,
-    parse_labels,
-    resolve_labels,
-)
+from keras_googlenet.core.files import PathLike
+from keras_googlenet.core.labels import LABELS_FILE, LabelSource
+from keras_googlenet.core.ownership import readable
+from keras_googlenet.core.pixels import RAW, PixelRange, name_range, scaling
+from keras_googlenet.core.spec import PROBABILITIES, TAIL, Hints, ModelSpec, settle
 from keras_googlenet.core.workspace import TFLITE_FILE
-from keras_googlenet.inference.prediction import Predictor, as_probabilities
+from keras_googlenet.images.probes import draw_pictures
+from keras_googlenet.inference.outputs import observed_ending, to_probabilities
+from keras_googlenet.inference.prediction import Predictor
 
 
 class Classifier(Predictor):
-    """A `.tflite` model that takes raw RGB pixels, 0-255. It needs no TensorFlow.
+    """A `.tflite` model of photos. It needs no TensorFlow.
 
     Args:
         model: The file, its bytes, or a bundle folder.
         labels: The class names, or a file of them, for a model that carries none.
         threads: The threads for one inference. Many photos are spread over the cores regardless.
+        framing: `whole` or `centre`, in place of the model's own. Without either, it is `whole`.
+        pixel_range: What a model from elsewhere takes, such as `(-1, 1)`.
 
     Raises:
         UsageError: If the file is not an image classifier, or its labels are missing.
@@ -37,13 +38,17 @@ class Classifier(Predictor):
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | bytes,
+        model: PathLike | bytes,
         labels: LabelSource | None = None,
         threads: int = 1,
+        *,
+        framing: str | None = None,
+        pixel_range: PixelRange | None = None,
     ) -> None:
         name = "The model" if isinstance(model, bytes) else model
         if not isinstance(model, bytes):
-            model = (Path(model, TFLITE_FILE) if Path(model).is_dir() else Path(model)).read_bytes()
+            path = Path(model)
+            model = (readable(path) / TFLITE_FILE if path.is_dir() else path).read_bytes()
         self.content, self._threads = model, threads
         interpreter = open_interpreter(model, threads, name)
         inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
@@ -54,24 +59,34 @@ class Classifier(Predictor):
                 f"output [1, N], not {shapes}."
             )
         self._input, self._output = inputs[0], outputs[0]
+        self._idle: queue.SimpleQueue[Interpreter] = queue.SimpleQueue()
+        self._idle.put(interpreter)
+        self._range = name_range(pixel_range or RAW)
         self.input_quantization: tuple[float, int] = self._input["quantization"]
-        scale, _ = self.input_quantization
-        if scale and scale * 255 < 64:
+        if 0 < (span := 255 * self.input_quantization[0]) < 64 and self._range == RAW:
             raise UsageError(
-                f"{name} expects normalised input (its range spans {scale * 255:.3g}), not pixels "
-                "of 0-255. Export it with the normalisation inside the model."
+                f"{name} expects normalised input (its range spans {span:.3g}), not pixels of "
+                "0-255. Give --pixel-range."
             )
-        self.size = (shapes[0][1], shapes[0][2])
-        carried = embedded_labels(model, name)
+        carried, size = read_spec(io.BytesIO(model), name), (shapes[0][1], shapes[0][2])
         if labels is None and carried is None and LABELS_FILE.encode() in model:
             raise UsageError(
                 f"{name} is damaged: the labels at its end are cut off or broken. Copy it again."
             )
-        self.labels = resolve_labels(labels, carried, shapes[1][1], name)
-        self._idle: queue.SimpleQueue[Interpreter] = queue.SimpleQueue()
-        self._idle.put(interpreter)
+        hints = Hints(labels, framing, pixel_range)
+        self.spec = settle(name, size, shapes[1][1], self._ending(carried, size), carried, hints)
+
+    def _ending(self, carried: ModelSpec | None, size: tuple[int, int]) -> str:
+        if carried and self._output["name"] == PROBABILITIES:
+            return PROBABILITIES
+        # An int8 softmax has steps of 1/256, and may have lost much of its sum to rounding.
+        slack = 0.02 + self._output["quantization"][0] * self._output["shape"][1] / 2
+        return observed_ending(self._invoke(draw_pictures(8, size)), slack)
 
     def run(self, batch: Sequence[np.ndarray]) -> np.ndarray:
+        return to_probabilities(self._invoke(batch), self.spec)
+
+    def _invoke(self, batch: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         try:
             interpreter = self._idle.get_nowait()
         except queue.Empty:  # An interpreter serves one thread at a time.
@@ -82,12 +97,8 @@ class Classifier(Predictor):
             interpreter.invoke()
             rows.append(interpreter.get_tensor(self._output["index"])[0])
         self._idle.put(interpreter)
-        outputs = np.array(rows, np.float32)
         scale, zero = self._output["quantization"]
-        if scale:
-            outputs = (outputs - zero) * scale
-        # An int8 softmax has steps of 1/256, and may have lost much of its sum to rounding.
-        return as_probabilities(outputs, slack=1.0 if 0 < scale < 1 / 250 else 0.02)
+        return (np.array(rows, np.float32) - zero) * (scale or 1)
 
     def activation_map(self, pixels: np.ndarray, index: int) -> np.ndarray:
         interpreter = Interpreter(
@@ -95,24 +106,39 @@ class Classifier(Predictor):
         )
         interpreter.allocate_tensors()
         ends = ("MEAN", "CONV_2D", "FULLY_CONNECTED")
-        *_, mean, dense = {}, *(o for o in interpreter._get_ops_details() if o["op_name"] in ends)
-        if (mean.get("op_name"), dense["op_name"]) != ("MEAN", "FULLY_CONNECTED"):
+        ops = [
+            op
+            for op in interpreter._get_ops_details()
+            if op["op_name"] in ends
+            and not _name(interpreter, op).startswith((TAIL, PROBABILITIES))
+        ]
+        if [op["op_name"] == "MEAN" for op in ops[-2:]] != [True, False]:
             raise UsageError("--explain needs this network's .keras file, such as model.keras.")
+        mean, dense = ops[-2:]
         interpreter.set_tensor(self._input["index"], self._quantize(pixels)[None])
         interpreter.invoke()
         features, kernel = (
             _real(interpreter, op["inputs"][i]) for i, op in enumerate((mean, dense))
         )
+        kernel = kernel.reshape(len(kernel), -1)
+        kernel = kernel if len(kernel) > 1 else np.concatenate([-kernel, kernel])
         # Against the mean class, since a softmax ignores what all classes share.
         return np.asarray(features[0] @ (kernel[index] - kernel.mean(0)))
 
     def _quantize(self, pixels: np.ndarray) -> np.ndarray:
         dtype, (scale, zero) = self._input["dtype"], self.input_quantization
+        if self._range != RAW:
+            matrix, offset = scaling(self._range)
+            pixels = pixels @ matrix + offset
         if scale and (scale, zero) != (1, 0):
             pixels = np.clip(
                 np.rint(pixels / scale + zero), np.iinfo(dtype).min, np.iinfo(dtype).max
             )
         return pixels.astype(dtype, copy=False)
+
+
+def _name(interpreter: Interpreter, op: dict[str, Any]) -> str:
+    return str(interpreter._get_tensor_details(op["outputs"][0], 0)["name"])
 
 
 def _real(interpreter: Interpreter, index: int) -> np.ndarray:
@@ -134,13 +160,3 @@ def open_interpreter(content: bytes, threads: int = 1, name: object = "The model
             "again."
         ) from error
     return interpreter
-
-
-def embedded_labels(content: bytes, name: object) -> Labels | None:
-    """Returns the labels in the zip archive that TFLite metadata appends to a model."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            text = archive.read(LABELS_FILE)
-    except zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError, RuntimeError:
-        return None
-    return parse_labels(text, name)

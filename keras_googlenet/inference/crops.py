@@ -9,12 +9,12 @@ from PIL import Image
 
 from keras_googlenet.core.errors import UsageError, require_range
 from keras_googlenet.core.parallel import core_count
+from keras_googlenet.core.spec import USUAL_SIDE, Size
 from keras_googlenet.images import decoding, framing
 from keras_googlenet.inference.prediction import Predictor
 
 # The short sides for a 224x224 input. They scale with the model's input.
 SCALES = {10: (256,), 144: (256, 288, 320, 352), 150: (256, 384, 512)}
-BASE_SIZE = 224
 GRID = 5
 
 
@@ -32,7 +32,7 @@ class MultiCrop(Predictor):
         if crops not in SCALES:
             raise UsageError(f"--crops must be 1, 10, 144 or 150. Received: {crops}")
         self.model, self.crops = model, crops
-        self.labels, self.size = model.labels, model.size
+        self.spec, self.model_count = model.spec, model.model_count
         self._zooms = zooms(model.size, scales, SCALES[crops])
         # One pool for all callers: a single photo fills the cores, and many do not overfill them.
         self._pool = ThreadPoolExecutor(core_count())
@@ -69,11 +69,11 @@ class MultiCrop(Predictor):
                 yield np.asarray(part.resize((width, height), Image.Resampling.BILINEAR))
 
 
-def zooms(size: framing.Size, scales: Sequence[int] | None, usual: Sequence[int]) -> list[float]:
+def zooms(size: Size, scales: Sequence[int] | None, usual: Sequence[int]) -> list[float]:
     """Returns short sides as multiples of a model's input."""
     for scale in scales or ():
         require_range("--scales", scale, min(size), 4 * min(size))
-    return [s / min(size) for s in scales] if scales else [s / BASE_SIZE for s in usual]
+    return [s / min(size) for s in scales] if scales else [s / USUAL_SIDE for s in usual]
 
 
 def _places(room: int, count: int = 3) -> list[int]:

@@ -14,7 +14,7 @@ SIDE = 448
 
 
 def explain(model: Predictor, image: decoding.Source, label: str | None = None) -> Image.Image:
-    """Returns the photo's centre, bright and warm where it speaks for a class and dim elsewhere.
+    """Returns the model's view of a photo, bright where it speaks for a class and dim elsewhere.
 
     Args:
         model: A `.tflite` that ends in a global average and one dense layer, or any Keras model.
@@ -22,10 +22,10 @@ def explain(model: Predictor, image: decoding.Source, label: str | None = None) 
         label: The default is the likeliest class.
     """
     index = model.labels.index(label or model.predict(image, 1)[0].label)
-    heat = np.maximum(model.activation_map(framing.load_pixels(image, model.size), index), 0)
+    heat = np.maximum(model.activation_map(framing.load_pixels(image, model.spec), index), 0)
     zoom = SIDE / max(model.size)
     size = round(model.size[0] * zoom), round(model.size[1] * zoom)
-    photo = Image.fromarray(framing.load_pixels(image, size))
+    photo = Image.fromarray(framing.load_pixels(image, model.spec.replace(size=size)))
     levels = Image.fromarray((255 * heat / (heat.max() or 1)).astype(np.uint8))
     levels = levels.resize(photo.size, Image.Resampling.BICUBIC)
     return Image.blend(photo, ImageOps.colorize(levels, "#000030", "#ffff60", "#e02000"), 0.55)

@@ -7,6 +7,7 @@ import math
 from ai_edge_litert import schema_py_generated as schema
 
 from keras_googlenet.core.cost import Cost, LayerCost
+from keras_googlenet.core.spec import TAIL
 
 OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 
@@ -17,7 +18,7 @@ class Contents:
 
     Attributes:
         ops: How often each operator appears. Custom and Flex operators go by `CUSTOM`.
-        float_layers: The convolutions and dense layers that compute in floating point.
+        float_layers: The convolutions and dense layers before the logits that compute in float.
     """
 
     ops: dict[str, int]
@@ -38,7 +39,8 @@ def read_contents(content: bytes) -> Contents:
         shape, weights = tuple(map(output.Shape, range(1, output.ShapeLength()))), 0
         if kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
             weights = math.prod(graph.Tensors(op.Inputs(1)).ShapeAsNumpy().tolist())
-            float_layers += output.Type() == schema.TensorType.FLOAT32
+            in_tail = (output.Name() or b"").startswith(TAIL.encode())
+            float_layers += output.Type() == schema.TensorType.FLOAT32 and not in_tail
         if kind != "DEQUANTIZE":
             rows.append(
                 LayerCost(

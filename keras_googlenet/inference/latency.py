@@ -69,7 +69,7 @@ def inference(model: Predictor) -> Callable[[], object]:
 def describe_machine() -> str:
     """Names the machine that a latency holds for."""
     info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
+    lines = info.read_text("utf-8").splitlines() if info.exists() else []
     names = [
         line.partition(":")[2].strip() for line in lines if line.startswith(("model name", "Model"))
     ]

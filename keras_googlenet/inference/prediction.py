@@ -11,25 +11,37 @@ import numpy as np
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.labels import Labels, abbreviate
 from keras_googlenet.core.parallel import map_in_order
+from keras_googlenet.core.spec import ModelSpec, Size
 from keras_googlenet.images import decoding, framing
 
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
+    """One label's probability, and whether that is high enough for the model to be sure of it."""
+
     label: str
     probability: float
+    sure: bool
 
 
 class Predictor(abc.ABC):
     """A model that classifies photos. Its methods can be called from several threads."""
 
-    labels: Labels
-    size: framing.Size
+    spec: ModelSpec
     batch_size = 1
+    model_count = 1
+
+    @property
+    def labels(self) -> Labels:
+        return self.spec.labels
+
+    @property
+    def size(self) -> Size:
+        return self.spec.size
 
     def prepare(self, image: decoding.Source) -> Any:
         """Turns one photo into what `run` takes."""
-        return framing.load_pixels(image, self.size)
+        return framing.load_pixels(image, self.spec)
 
     @abc.abstractmethod
     def run(self, batch: Sequence[Any]) -> np.ndarray:
@@ -51,14 +63,17 @@ class Predictor(abc.ABC):
         """
         return self.rank(self.run([self.prepare(image)])[0], top)
 
-    def rank(self, probabilities: np.ndarray, top: int) -> list[Prediction]:
-        order = np.argsort(-probabilities, kind="stable")[:top]
-        return [Prediction(self.labels[index], float(probabilities[index])) for index in order]
+    def rank(self, row: np.ndarray, top: int) -> list[Prediction]:
+        sure = row >= self.spec.sure_from
+        order = np.argsort(-row, kind="stable")[:top]
+        return [Prediction(self.labels[i], float(row[i]), bool(sure[i])) for i in order]
 
-    def probabilities(
-        self, sources: Iterable[decoding.Source]
-    ) -> Iterator[np.ndarray | decoding.UnreadableImageError]:
-        """Yields each photo's probabilities, or why it has none, in order and on all cores."""
+    def probabilities(self, sources: Any) -> Iterator[np.ndarray | decoding.UnreadableImageError]:
+        """Yields each photo's probabilities, or why it has none, in order and on all cores.
+
+        Args:
+            sources: One photo, in any form that `predict` takes, or an iterable of them.
+        """
 
         def prepare(source: decoding.Source) -> Any:
             try:
@@ -66,15 +81,21 @@ class Predictor(abc.ABC):
             except decoding.UnreadableImageError as error:
                 return error
 
-        def classify(chunk: list[decoding.Source]) -> list[Any]:
+        def classify(chunk: Sequence[decoding.Source]) -> list[Any]:
             prepared = [prepare(source) for source in chunk]
             good = [item for item in prepared if not isinstance(item, Exception)]
             rows = iter(self.run(good) if good else ())
             return [item if isinstance(item, Exception) else next(rows) for item in prepared]
 
-        remaining = iter(sources)
-        chunks = iter(lambda: list(itertools.islice(remaining, self.batch_size)), [])
+        chunks = itertools.batched([sources] if _is_one(sources) else sources, self.batch_size)  # noqa: B911
         return itertools.chain.from_iterable(map_in_order(classify, chunks))
+
+
+def _is_one(sources: object) -> bool:
+    """A path, a file's bytes and a photo's array can all be iterated, but are not lists."""
+    if isinstance(sources, np.ndarray):
+        return sources.dtype.kind not in "OSU" and sources.ndim < 4
+    return isinstance(sources, (str, bytes)) or not isinstance(sources, Iterable)
 
 
 class Ensemble(Predictor):
@@ -86,14 +107,20 @@ class Ensemble(Predictor):
 
     def __init__(self, members: Sequence[Predictor]) -> None:
         self.members = members
-        self.labels, self.size = members[0].labels, members[0].size
+        self.spec = members[0].spec
+        self.model_count = sum(member.model_count for member in members)
         self.batch_size = max(member.batch_size for member in members)
         for member in members:
-            if member.labels != self.labels:
+            if (member.labels, member.spec.task) != (self.labels, self.spec.task):
                 raise UsageError(
-                    "An ensemble's models need the same labels in the same order. One has "
+                    "An ensemble's models need one task, and the same labels in order. One has "
                     f"{abbreviate(self.labels)}; another has {abbreviate(member.labels)}."
                 )
+        seen = [member.spec.seen for member in members if member.spec.seen is not None]
+        self.spec = self.spec.replace(
+            thresholds=tuple(np.mean([member.spec.sure_from for member in members], 0).tolist()),
+            seen=b"".join(seen) if len(seen) == len(members) else None,
+        )
 
     def prepare(self, image: decoding.Source) -> list[Any]:
         return [member.prepare(image) for member in self.members]
@@ -101,15 +128,3 @@ class Ensemble(Predictor):
     def run(self, batch: Sequence[Any]) -> np.ndarray:
         inputs = zip(self.members, zip(*batch, strict=True), strict=True)
         return np.mean([member.run(prepared) for member, prepared in inputs], axis=0)
-
-
-def as_probabilities(outputs: np.ndarray, slack: float = 0.02) -> np.ndarray:
-    """Returns a model's outputs as they are if they are probabilities, and else their softmax."""
-    if not np.isfinite(outputs).all():
-        raise UsageError(
-            "The model gives NaN or infinite outputs. Its training diverged: train it again."
-        )
-    if outputs.min() >= 0 and np.allclose(outputs.sum(-1), 1, atol=slack):
-        return outputs
-    powers = np.exp(outputs - outputs.max(-1, keepdims=True))
-    return np.asarray(powers / powers.sum(-1, keepdims=True))

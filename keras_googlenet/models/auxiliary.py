@@ -43,6 +43,18 @@ class AuxiliaryModel(keras.Model):
         return super().predict_step(data)[MAIN]
 
 
+def heads(model: keras.Model) -> list[keras.layers.Dense]:
+    """Returns the classifiers of one of our networks."""
+    return [output._keras_history.operation for output in model.outputs]
+
+
+def ending_in(activation: str | None, model: keras.Model) -> keras.Model:
+    """Sets the activation of all of a new network's classifiers."""
+    for head in heads(model):
+        head.activation = keras.activations.get(activation)
+    return model
+
+
 def main_output(model: keras.Model) -> keras.KerasTensor:
     """Returns the output that is exported: the one keyed `main`, or the only one."""
     outputs = getattr(model, "output", None)  # A Sequential model has only `outputs`.

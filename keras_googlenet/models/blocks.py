@@ -6,12 +6,10 @@ import keras
 from keras import KerasTensor, layers
 
 from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.pixels import IMAGENET_DEVIATION, IMAGENET_MEAN
 from keras_googlenet.images.framing import MIN_SIZE
 from keras_googlenet.models.auxiliary import MAIN
 from keras_googlenet.models.layers import FusedBatchNormalization
-
-IMAGENET_MEAN = (123.675, 116.28, 103.53)
-IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
 
 Shape = tuple[int | None, int | None, int]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 
 from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.files import PathLike
 from keras_googlenet.models import pretrained
 from keras_googlenet.models.auxiliary import MAIN
 
@@ -19,7 +20,7 @@ SHA256 = "c99c507058eaf41de8723408fdda7db8325cb57f0a89f2ee07a716d6e963e14e"
 STEM_NAMES = {"conv1": "conv1/7x7_s2", "conv2_reduce": "conv2/3x3_reduce", "conv2": "conv2/3x3"}
 
 
-def is_caffe(weights: pretrained.Source) -> bool:
+def is_caffe(weights: PathLike) -> bool:
     """Tells whether `weights` names BVLC's weights and not a Keras file."""
     return weights == "imagenet" or Path(weights).suffix.lower() == ".onnx"
 

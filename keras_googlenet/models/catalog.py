@@ -10,6 +10,7 @@ import keras
 
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.models import bvlc, constrained, googlenet_torchvision, pretrained, vgg
+from keras_googlenet.models.auxiliary import ending_in
 from keras_googlenet.models.googlenet import GoogLeNet
 from keras_googlenet.models.storage import load_model
 
@@ -36,7 +37,12 @@ class Network:
     any_size: bool = True
 
     def trainable(
-        self, classes: int, start: Path | None, normalization: str | None, width: float
+        self,
+        classes: int,
+        activation: str,
+        start: Path | None,
+        normalization: str | None,
+        width: float,
     ) -> Callable[[int, Path | None], keras.Model]:
         """Returns a function from an input size and weights to the model that suits `start`."""
         stem = "separable"
@@ -48,8 +54,8 @@ class Network:
         elif start is not None:
             normalization, stem = "lrn", "plain"
         options = self.options(normalization, stem) | {"classes": classes, "width": width}
-        return lambda size, weights: self.build(
-            weights=weights, input_shape=(size, size, 3), **options
+        return lambda size, weights: ending_in(
+            activation, self.build(weights=weights, input_shape=(size, size, 3), **options)
         )
 
 
@@ -98,6 +104,11 @@ def find_network(name: str) -> Network:
     if name not in NETWORKS:
         raise UsageError(f"No network is named {name!r}. The names are {', '.join(NETWORKS)}.")
     return NETWORKS[name]
+
+
+def is_ours(model: keras.Model) -> bool:
+    """Tells whether a model is one of these networks, or is built on one."""
+    return {"normalize", "pool1"} <= {layer.name for layer in model._flatten_layers()}
 
 
 def family_recipes(model: keras.Model) -> Mapping[str, str]:

@@ -7,6 +7,7 @@ import keras
 from keras import KerasTensor, layers
 
 from keras_googlenet.core.errors import UsageError, require_choice
+from keras_googlenet.core.files import PathLike
 from keras_googlenet.models import pretrained
 from keras_googlenet.models.blocks import Blocks, Shape, image_input, normalize
 from keras_googlenet.models.replacement import Conv, Stage, replace_layers
@@ -36,7 +37,7 @@ CONFIGURATIONS = (*TABLE_1, "b-prime", "d-prime", "e-prime", "j-prime")
 
 def Constrained(  # noqa: N802
     configuration: str | Sequence[Stage] = "j-prime",
-    weights: pretrained.Source | None = None,
+    weights: PathLike | None = None,
     input_shape: Shape | None = None,
     classes: int = 1000,
     *,

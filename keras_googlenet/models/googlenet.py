@@ -7,8 +7,9 @@ import keras
 from keras import KerasTensor, layers
 
 from keras_googlenet.core.errors import UsageError, require_choice
+from keras_googlenet.core.files import PathLike
 from keras_googlenet.models import blocks, bvlc, pretrained
-from keras_googlenet.models.auxiliary import MAIN, AuxiliaryModel
+from keras_googlenet.models.auxiliary import MAIN, AuxiliaryModel, ending_in
 from keras_googlenet.models.blocks import Shape, classify, image_input
 from keras_googlenet.models.layers import LocalResponseNormalization, QuickDepthwiseConv2D
 
@@ -149,11 +150,12 @@ def assemble(
 
 def GoogLeNet(  # noqa: N802
     include_top: bool = True,
-    weights: pretrained.Source | None = "imagenet",
+    weights: PathLike | None = "imagenet",
     input_tensor: KerasTensor | None = None,
     input_shape: Shape | None = None,
     pooling: Literal["avg", "max"] | None = None,
     classes: int = 1000,
+    classifier_activation: str | None = "softmax",
     *,
     auxiliary: bool = False,
     stem: Literal["separable", "plain"] | None = None,
@@ -174,6 +176,7 @@ def GoogLeNet(  # noqa: N802
         input_shape: `(height, width, 3)`, each 64 or more. The default is 224x224.
         pooling: Without the top: `"avg"`, `"max"`, or None for the last feature map.
         classes: The number of classes.
+        classifier_activation: `"softmax"`, `"sigmoid"` for several labels a photo, or None.
         auxiliary: Adds the training-only heads on 4a and 4d. See `AuxiliaryModel`.
         stem: The first convolution. The default is `"separable"`, the paper's, except that the
             ImageNet weights have a `"plain"` one.
@@ -222,4 +225,4 @@ def GoogLeNet(  # noqa: N802
     )
     if weights is not None:
         pretrained.load_weights(model, weights, bvlc.download, bvlc.read)
-    return model
+    return ending_in(classifier_activation, model) if include_top else model

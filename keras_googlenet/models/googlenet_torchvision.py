@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 from keras import KerasTensor
 
+from keras_googlenet.core.files import PathLike
 from keras_googlenet.models import googlenet, pretrained, torch_weights
 from keras_googlenet.models.blocks import Shape, image_input, normalize
 
@@ -33,7 +34,7 @@ class TorchvisionBlocks(googlenet.Blocks):
 
 
 def TorchvisionGoogLeNet(  # noqa: N802
-    weights: pretrained.Source | None = "imagenet",
+    weights: PathLike | None = "imagenet",
     input_shape: Shape | None = None,
     classes: int = 1000,
     *,

@@ -1,8 +1,6 @@
 """Downloads weights, and loads them into a network by layer name."""
 
 import contextlib
-import hashlib
-import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,12 +10,15 @@ import keras
 import numpy as np
 
 from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.files import PathLike, file_digest
 from keras_googlenet.core.labels import Labels, imagenet_labels
+from keras_googlenet.core.ownership import readable
 from keras_googlenet.core.progress import logger
-from keras_googlenet.models.auxiliary import MAIN
-from keras_googlenet.models.storage import attach_labels, load_model, model_labels
+from keras_googlenet.core.spec import CENTRE, ModelSpec
+from keras_googlenet.core.workspace import TRAINED_FILE
+from keras_googlenet.models.auxiliary import MAIN, heads
+from keras_googlenet.models.storage import attach_spec, carried_spec, load_model
 
-Source = str | os.PathLike[str]
 Layers = dict[str, list[np.ndarray]]
 
 BACKBONE = ("conv", "inception")
@@ -41,7 +42,7 @@ def fetch(sources: Mapping[str, Callable[[], str]], sha256: str | None, page: st
         except Exception as error:  # keras.utils.get_file raises a bare Exception.
             failures.append(f"{source}: {str(error).strip().partition(chr(10))[0][:100]}")
             continue
-        if sha256 is None or digest(path) == sha256:
+        if sha256 is None or file_digest(path) == sha256:
             return path
         failures.append(f"{source}: {path} has the wrong hash")
     raise UsageError(
@@ -50,17 +51,36 @@ def fetch(sources: Mapping[str, Callable[[], str]], sha256: str | None, page: st
     )
 
 
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def in_bundle(weights: PathLike) -> Path:
+    """Returns the trained model of a bundle folder, or else the path as it is."""
+    path = Path(weights)
+    return readable(path) / TRAINED_FILE if path.is_dir() else path
 
 
-def locate(weights: Source, download: Callable[[], Path]) -> Path:
+def locate(weights: PathLike, download: Callable[[], Path]) -> Path:
     """Returns the file that a `weights` argument means."""
-    path = download() if weights == "imagenet" else Path(weights)
+    path = download() if weights == "imagenet" else in_bundle(weights)
     if not path.is_file():
-        raise UsageError(f"No weights file at {path}. Pass imagenet, none or a file.")
+        raise UsageError(f"No weights file at {path}. Pass imagenet, none, a file or a bundle.")
     return path
+
+
+def start_heads(model: keras.Model, labels: Labels, biases: np.ndarray, start: Path | None) -> None:
+    """Gives each classifier its first biases, and what an earlier model knew of a class by name."""
+    earlier = load_model(start) if start and start.suffix == ".keras" else None
+    spec = carried_spec(earlier) if earlier else None
+    known = {label: index for index, label in enumerate(spec.labels if spec else ())}
+    pairs = [(index, known[label]) for index, label in enumerate(labels) if label in known]
+    stored = {layer.name: layer.get_weights() for layer in earlier.layers} if earlier else {}
+    for head in heads(model):
+        kernel, bias = head.get_weights()
+        if spec:  # Whatever was copied by position belongs to other classes.
+            kernel, bias = 0 * kernel, 0 * bias
+        bias = bias + biases
+        if head.name in stored and len((old := stored[head.name])[0]) == len(kernel):
+            for new_index, old_index in pairs:
+                kernel[:, new_index], bias[new_index] = old[0][:, old_index], old[1][old_index]
+        head.set_weights([kernel, bias])
 
 
 def is_backbone(layer: keras.Layer) -> bool:
@@ -73,7 +93,7 @@ def is_pretrained(layer: keras.Layer) -> bool:
 
 def load_weights(
     model: keras.Model,
-    weights: Source,
+    weights: PathLike,
     download: Callable[[], Path] = unpublished,
     read: Callable[[keras.Model, Path], Layers] | None = None,
     warm_start: Callable[[keras.Model, Layers], Layers | None] | None = None,
@@ -87,15 +107,19 @@ def load_weights(
         read: Reads another framework's file.
         warm_start: Picks the layers to take from a shallower network, if the file holds one.
     """
-    path, labels = locate(weights, download), None
+    path, spec = locate(weights, download), None
     try:
         if path.suffix == ".keras":
             source = load_model(path)
             stored = {layer.name: layer.get_weights() for layer in source.layers if layer.weights}
-            labels = model_labels(source)
+            spec = carried_spec(source)
         elif read and path.suffix != ".h5":
             stored = read(model, path)
-            labels = imagenet_labels() if len(stored[MAIN][1]) == 1000 else None
+            spec = (
+                ModelSpec(imagenet_labels(), framing=CENTRE)
+                if len(stored[MAIN][1]) == 1000
+                else None
+            )
         else:
             model.load_weights(path)
             stored = {layer.name: layer.get_weights() for layer in model.layers if layer.weights}
@@ -104,7 +128,7 @@ def load_weights(
     except (ValueError, OSError, KeyError) as error:
         raise _mismatch(path) from error
     some = warm_start(model, stored) if warm_start else None
-    loaded = _assign(model, some or stored, labels)
+    loaded = _assign(model, some or stored, spec)
     expected = set(some or [*stored, *(layer.name for layer in model.layers if layer.weights)])
     if any(name.startswith(BACKBONE) for name in expected - loaded):
         raise _mismatch(path)
@@ -117,7 +141,7 @@ def load_weights(
         vars(layer)["_pretrained"] = not some and layer.name in loaded - {MAIN}
 
 
-def _assign(model: keras.Model, stored: Layers, labels: Labels | None) -> set[str]:
+def _assign(model: keras.Model, stored: Layers, spec: ModelSpec | None) -> set[str]:
     """Copies each layer that has the same shapes. A head stops at its first that has not."""
     loaded: set[str] = set()
     head_fits = True
@@ -130,7 +154,7 @@ def _assign(model: keras.Model, stored: Layers, labels: Labels | None) -> set[st
             layer.set_weights(arrays)
             loaded.add(layer.name)
     if MAIN in loaded:
-        attach_labels(model, labels)
+        attach_spec(model, spec)
     return loaded
 
 

@@ -1,53 +1,56 @@
-"""Saves and loads `.keras` files together with their class names."""
+"""Saves and loads Keras files together with their spec."""
 
-import os
+import json
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import keras
 
+from keras_googlenet.core.archives import append_spec, read_spec
 from keras_googlenet.core.errors import UsageError
-from keras_googlenet.core.files import replacing
-from keras_googlenet.core.labels import LABELS_FILE, Labels, format_labels, parse_labels
+from keras_googlenet.core.files import PathLike, replacing
+from keras_googlenet.core.spec import ModelSpec
 from keras_googlenet.models import auxiliary, layers  # noqa: F401 - Loading needs their classes.
+from keras_googlenet.models.keras2 import load_h5
 
 
-def attach_labels(model: keras.Model, labels: Sequence[str] | None) -> None:
-    # Keras would wrap a tuple that is set the usual way.
-    vars(model)["_class_labels"] = tuple(labels) if labels else None
+def attach_spec(model: keras.Model, spec: ModelSpec | None) -> None:
+    vars(model)["_spec"] = spec  # Keras would track an attribute that is set the usual way.
 
 
-def model_labels(model: keras.Model) -> Labels | None:
-    return vars(model).get("_class_labels")
+def carried_spec(model: keras.Model) -> ModelSpec | None:
+    return vars(model).get("_spec")
 
 
-def save_model(model: keras.Model, path: Path, labels: Sequence[str]) -> None:
-    """Writes a standard `.keras` archive, with the labels as one more member."""
+def save_model(model: keras.Model, path: Path, spec: ModelSpec) -> None:
+    """Writes a standard `.keras` archive, with the spec as more members."""
     with replacing(path) as partial:
         model.save(partial)
-        with zipfile.ZipFile(partial, "a") as archive:
-            archive.writestr(LABELS_FILE, format_labels(labels))
+        append_spec(partial, spec)
 
 
-def load_model(path: str | os.PathLike[str]) -> keras.Model:
-    """Loads a `.keras` file in Keras's safe mode, which runs no code from the file.
+def load_model(path: PathLike) -> keras.Model:
+    """Loads a `.keras` or `.h5` file in Keras's safe mode, which runs no code from the file.
 
     Raises:
         UsageError: If the file is damaged, or needs a Lambda or an unregistered layer.
     """
+    path = Path(path)
     try:
-        with zipfile.ZipFile(path) as archive:
-            named = LABELS_FILE in archive.namelist()
-            labels = parse_labels(archive.read(LABELS_FILE), path) if named else None
-        model = keras.saving.load_model(Path(path).absolute(), compile=False, safe_mode=True)
+        if path.suffix.lower() in (".h5", ".hdf5"):
+            model, compiled = load_h5(path)
+        else:
+            compiled = json.loads(zipfile.Path(path, "config.json").read_bytes())
+            compiled = compiled.get("compile_config")
+            model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
     except (zipfile.BadZipFile, KeyError, OSError) as error:
-        raise UsageError(f"{path} is missing, damaged or not a .keras file ({error}).") from error
+        raise UsageError(f"{path} is missing, damaged or not a Keras model ({error}).") from error
     except (ValueError, TypeError) as error:
         raise UsageError(
             f"Cannot load {path}: {str(error).partition('Full object config')[0][:300].strip()} A "
             "model with Lambda or custom layers must be exported from Python, with "
             "keras_googlenet.export."
         ) from error
-    attach_labels(model, labels)
+    vars(model)["_stored_loss"] = str((compiled or {}).get("loss"))
+    attach_spec(model, read_spec(path, path))
     return model

@@ -8,6 +8,7 @@ import keras
 from keras import layers
 
 from keras_googlenet.core.errors import require_choice
+from keras_googlenet.core.files import PathLike
 from keras_googlenet.models import pretrained, torch_weights
 from keras_googlenet.models.blocks import Blocks, Shape, image_input, normalize
 from keras_googlenet.models.layers import LocalResponseNormalization
@@ -34,7 +35,7 @@ WARM_START = ("conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7", "main")
 
 def VGG(  # noqa: N802
     configuration: str = "d",
-    weights: pretrained.Source | None = "imagenet",
+    weights: PathLike | None = "imagenet",
     input_shape: Shape | None = None,
     classes: int = 1000,
     *,

@@ -3,41 +3,42 @@
 import base64
 import collections
 import io
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import jinja2
 from PIL import Image
 
 from keras_googlenet.conversion.signatures import MODEL_NAME
+from keras_googlenet.data.inspection import Inspection
 from keras_googlenet.data.photos import Photo
-from keras_googlenet.images import framing
+from keras_googlenet.images import decoding, framing
 from keras_googlenet.report import plots
 from keras_googlenet.report.records import Report, curl_line
 
 LISTED_FINDINGS = 200
 MATRIX_CLASSES = 12
-THUMBNAIL = (160, 160)
+THUMBNAIL_SIDE = 160
 
 
-def render_page(report: Report, photos: Iterable[Photo] = ()) -> str:
-    """Returns the page. It shows those of `photos` that are among the report's mistakes."""
+def render_page(report: Report, data: Inspection | None = None) -> str:
+    """Returns the page. It takes thumbnails from `data`, if they were asked for."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["percent"] = lambda value: "-" if value is None else f"{value:.1%}"
-    accuracy = report.accuracy or {}
-    wrong = {mistake["image"] for mistake in accuracy.get("mistakes", ())}
-    copied = report.settings.get("thumbnails", False)
+    accuracy, pictures = report.accuracy, {}
+    if data and accuracy and accuracy.exported and report.settings.thumbnails:
+        named = {data.relative(photo.name): photo for photo in accuracy.exported.photos}
+        pictures = {wrong.image: _thumbnail(named[wrong.image]) for wrong in accuracy.mistakes}
     return environment.get_template("report.html.jinja").render(
         report=report,
         candidates_plot=plots.plot_candidates(report),
         training_plot=plots.plot_training(report),
-        matrix=_matrix(accuracy.get("confusion", [])),
-        pictures={p.name: _picture(p, copied) for p in photos if p.name in wrong},
+        matrix=_matrix(accuracy.confusion if accuracy else []),
+        pictures=pictures,
+        framing=framing.INSTRUCTIONS[report.framing],
         curl=curl_line(f"http://127.0.0.1:8501/v1/models/{MODEL_NAME}"),
         listed=LISTED_FINDINGS,
     )
@@ -55,9 +56,9 @@ def _matrix(confusion: list[list[int]]) -> dict[str, Any]:
     return {"shown": shown, "partial": len(ranked) > len(shown), "counts": counts, "totals": totals}
 
 
-def _picture(photo: Photo, copied: bool) -> str | None:
-    if not copied:
-        return None if photo.blob else Path(photo.name).absolute().as_uri()
-    file = io.BytesIO()
-    Image.fromarray(framing.load_pixels(photo.source, THUMBNAIL)).save(file, "JPEG")
+def _thumbnail(photo: Photo) -> str:
+    image, file = decoding.decode(photo.source, THUMBNAIL_SIDE), io.BytesIO()
+    image.thumbnail((THUMBNAIL_SIDE * 3 // 2,) * 2)
+    # The pixels alone, since a photo's comments may say where it was taken.
+    Image.frombytes("RGB", image.size, image.tobytes()).save(file, "JPEG")
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -6,6 +6,8 @@ import io
 from matplotlib.figure import Figure
 
 from keras_googlenet.report.records import Report
+from keras_googlenet.tasks import TASKS
+from keras_googlenet.tasks.evaluation import figure_title
 
 BLUE, GREY = "#1a5fb4", "#77767b"
 
@@ -16,9 +18,9 @@ def plot_candidates(report: Report) -> str | None:
     figure = Figure((7, 3.2), layout="constrained")
     axes = figure.subplots()
     for row in report.candidates:
-        point = row["latency_ms"], -100 * row["against_trained"]["drop"]
-        axes.scatter(*point, color=BLUE if row["chosen"] else GREY, zorder=2)
-        label = f"{row['macs'] / 1e6:.0f}M, {row['input_size'][0]} px" + ", chosen" * row["chosen"]
+        point = row.latency_ms, -100 * (row.against_trained.drop if row.against_trained else 0)
+        axes.scatter(*point, color=BLUE if row.chosen else GREY, zorder=2)
+        label = f"{row.macs / 1e6:.0f}M, {row.input_size[0]} px" + ", chosen" * row.chosen
         axes.annotate(
             label, point, xytext=(0, 7), textcoords="offset points", ha="center", fontsize=8
         )
@@ -31,9 +33,9 @@ def plot_candidates(report: Report) -> str | None:
 def plot_training(report: Report) -> str | None:
     if not report.training:
         return None
-    history = report.training["history"]
+    history = report.training.history
     figure = Figure((7, 2.8), layout="constrained")
-    for axes, name in zip(figure.subplots(1, 2), ("accuracy", "loss"), strict=True):
+    for axes, name in zip(figure.subplots(1, 2), (TASKS[report.task].metric, "loss"), strict=True):
         for key, label, colour in ((name, "training", GREY), (f"val_{name}", "validation", BLUE)):
             axes.plot(
                 [row["epoch"] for row in history],
@@ -42,7 +44,7 @@ def plot_training(report: Report) -> str | None:
                 color=colour,
                 label=label,
             )
-        axes.set(xlabel="Epoch", ylabel=name.capitalize())
+        axes.set(xlabel="Epoch", ylabel=figure_title(name))
         axes.xaxis.get_major_locator().set_params(integer=True)
         axes.legend(frameon=False)
     return _data_url(figure)

@@ -4,11 +4,19 @@ import dataclasses
 import shlex
 from typing import Any
 
+from keras_googlenet.compression.options import ExportOptions
+from keras_googlenet.conversion.checks import Check
+from keras_googlenet.core.labels import Labels
+from keras_googlenet.core.spec import Size
 from keras_googlenet.core.workspace import FORMAT_VERSION
+from keras_googlenet.inference.latency import Benchmark
+from keras_googlenet.tasks.comparison import Comparison
+from keras_googlenet.tasks.evaluation import Evaluation, Mistake
+from keras_googlenet.training.records import TrainingRecord
 
 
 def curl_line(url: str) -> str:
-    """Returns a shell line that sends `photo.jpg` to a served model."""
+    """Returns a shell line that sends `photo.jpg` to a served model, be it TF Serving or ours."""
     # Through a pipe, since a photo in base64 is longer than an argument may be.
     return (
         """{ printf '{"instances":[{"b64":"'; base64 < photo.jpg | tr -d '\\n'; printf '"}]}'; }"""
@@ -17,54 +25,113 @@ def curl_line(url: str) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
+class ModelFacts:
+    input_size: Size
+    macs: int
+    trained_macs: int
+    weights: int
+    size_mb: float
+    gzipped_mb: float
+    ops: dict[str, int]
+    steps: tuple[str, ...]
+    rounding_errors: dict[str, float]
+    trained_pixel_range: str
+    calibrated: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Accuracy:
+    """The export against the trained model. Without labelled photos, only the first two are set.
+
+    Attributes:
+        against_trained: The whole export, on validation.
+        quantization: What int8 alone changed, on validation.
+        split: The photos that `exported` and `trained` were scored on.
+        near_copies: How many of those closely resemble a training photo.
+    """
+
+    against_trained: Comparison
+    quantization: Comparison
+    split: str | None = None
+    exported: Evaluation | None = None
+    trained: Evaluation | None = None
+    near_copies: int = 0
+    confusion: list[list[int]] = dataclasses.field(default_factory=list)
+    mistakes: list[Mistake] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True)
+class CandidateFacts:
+    chosen: bool
+    input_size: Size
+    macs: int
+    latency_ms: float
+    validation_score: float | None
+    against_trained: Comparison | None
+    steps: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
 class Report:
     """Every setting and figure of one export. `docs/bundle.md` describes the fields."""
 
     version: int
     created: str
-    labels: list[str]
-    settings: dict[str, Any]
+    task: str
+    framing: str
+    labels: Labels
+    thresholds: tuple[float, ...]
+    settings: ExportOptions
     versions: dict[str, str]
-    model: dict[str, Any]
-    latency: dict[str, Any]
-    accuracy: dict[str, Any] | None
-    checks: list[dict[str, Any]]
-    candidates: list[dict[str, Any]]
+    model: ModelFacts
+    latency: Benchmark
+    accuracy: Accuracy | None
+    checks: list[Check]
+    candidates: list[CandidateFacts]
     data: dict[str, Any] | None
-    training: dict[str, Any] | None
+    training: TrainingRecord | None
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        content: dict[str, Any] = _plain(self)
+        budget = {"max_macs": self.settings.mac_budget, "tight_budget": self.settings.is_tight}
+        return content | {"settings": content["settings"] | budget}
 
     @property
-    def warnings(self) -> list[dict[str, Any]]:
-        return [check for check in self.checks if not check["passed"]]
+    def warnings(self) -> list[Check]:
+        return [check for check in self.checks if not check.passed]
 
     def headlines(self) -> dict[str, str]:
         """Returns the figures that decide whether to ship, in words."""
-        lines = {}
-        accuracy, model = self.accuracy or {}, self.model
-        if exported := accuracy.get("exported"):
-            low, high = exported["top1_interval"]
-            lines["Accuracy"] = (
-                f"{exported['top1']:.1%} top-1 on {accuracy['split']} ({exported['correct']} of "
-                f"{exported['count']}; 95% interval {low:.1%} to {high:.1%}); as trained, "
-                f"{accuracy['trained']['top1']:.1%}"
+        lines = {"Accuracy": "not measured, since there were no labelled photos"}
+        accuracy, model = self.accuracy, self.model
+        if accuracy and accuracy.exported and accuracy.trained:
+            parts = [accuracy.exported.describe(), f"as trained, {accuracy.trained.score:.1%}"]
+            if accuracy.split == "validation":
+                parts.append("these photos also chose the epoch and the model, which flatters it")
+            if accuracy.near_copies:
+                parts.append(f"{accuracy.near_copies} of them closely resemble a training photo")
+            lines["Accuracy"] = "; ".join(parts)
+            unlike = "is not sure of" if model.calibrated else "does not notice"
+            lines["Sure"] = (
+                f"of {accuracy.exported.sure:.1%} of those photos; it {unlike} a photo that is "
+                "unlike its training photos"
             )
-        else:
-            lines["Accuracy"] = "not measured, since there were no labelled photos"
-        if change := accuracy.get("against_trained"):
-            lines["Budget cost" if self.settings["tight_budget"] else "Export cost"] = (
-                f"{change['text']}, on validation"
-            )
-        height, width = model["input_size"]
+        if accuracy:
+            name = "Budget cost" if self.settings.is_tight else "Export cost"
+            lines[name] = f"{accuracy.against_trained.describe()}, on validation"
         lines["Size"] = (
-            f"{model['size_mb']:.2f} MB in {self.settings['quantization']} "
-            f"({model['gzipped_mb']:.2f} MB gzipped), input {height}x{width}"
+            f"{model.size_mb:.2f} MB in {self.settings.quantization} ({model.gzipped_mb:.2f} MB "
+            f"gzipped), input {model.input_size[0]}x{model.input_size[1]}, {self.framing} framing"
         )
-        lines["MACs"] = f"{model['macs']:,} of a budget of {self.settings['max_macs']:,.0f}"
-        lines["Latency"] = (
-            f"{self.latency['p50_ms']:.2f} ms on one thread of {self.latency['device']}"
-        )
+        lines["MACs"] = f"{model.macs:,} of a budget of {self.settings.mac_budget:,.0f}"
+        lines["Latency"] = f"{self.latency.p50_ms:.2f} ms on one thread of {self.latency.device}"
         return lines
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "summary"):
+        return value.summary()
+    if dataclasses.is_dataclass(value):
+        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    return [*map(_plain, value)] if isinstance(value, (list, tuple)) else value

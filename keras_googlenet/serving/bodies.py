@@ -24,7 +24,7 @@ def parse_predict(body: bytes) -> Request:
         return Request(signatures.BYTES, [body], by_row=True)
     content = _parse(body)
     signature = content.get("signature_name", "") or signatures.BYTES
-    if signature not in (signatures.BYTES, signatures.PIXELS, signatures.CLASS_NAMES):
+    if signature == signatures.CLASSIFY or signature not in [*signatures.INPUTS]:
         raise _bad(f'Serving signature name: "{signature!s:.80}" not found in signature def')
     if ("instances" in content) == ("inputs" in content):
         raise _bad("Give either 'instances' or 'inputs'.")
@@ -33,7 +33,7 @@ def parse_predict(body: bytes) -> Request:
         values = [_unnamed(row, name) for row in _batch(content["instances"])]
     else:
         values = _batch(_unnamed(content["inputs"], name))
-    if signature == signatures.CLASS_NAMES:
+    if signature in (signatures.CLASS_NAMES, signatures.SPEC):
         return Request(signature, _integers(values, np.int32), by_row)
     _require_few(values)
     if signature == signatures.PIXELS:

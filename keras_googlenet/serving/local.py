@@ -116,11 +116,13 @@ class LocalEndpoint:
         top = min(signatures.TOP, classes)
         names, scores = _tensor("STRING", top), _tensor("FLOAT", top)
         answer = {"probabilities": _tensor("FLOAT", classes), "labels": names, "scores": scores}
+        answer["sure"] = _tensor("BOOL")
         ends = {
             signatures.BYTES: (_tensor("STRING"), answer),
             signatures.PIXELS: (_tensor("UINT8", *model.size, 3), answer),
             signatures.CLASSIFY: (_tensor("STRING"), {"classes": names, "scores": scores}),
             signatures.CLASS_NAMES: (_tensor("INT32"), {"labels": _tensor("STRING")}),
+            signatures.SPEC: (_tensor("INT32"), {signatures.SPEC: _tensor("STRING")}),
         }
         definitions = {
             name: {
@@ -139,6 +141,8 @@ class LocalEndpoint:
     def predict(self, signature: str, values: Values, version: int | None) -> Outputs:
         _, model = self._find(version)
         labels = np.array(model.labels, object)
+        if signature == signatures.SPEC:
+            return {signature: np.full(len(values), model.spec.to_json().decode(), object)}
         if signature == signatures.CLASS_NAMES:
             indices = np.asarray(values)
             if indices.min() < 0 or indices.max() >= len(labels):
@@ -158,7 +162,13 @@ class LocalEndpoint:
         probabilities = np.concatenate(rows)
         best = np.argsort(-probabilities, kind="stable")[:, : signatures.TOP]
         scores = np.take_along_axis(probabilities, best, 1)
-        return {"probabilities": probabilities, "labels": labels[best], "scores": scores}
+        sure = (probabilities >= model.spec.sure_from).any(1)
+        return {
+            "probabilities": probabilities,
+            "labels": labels[best],
+            "scores": scores,
+            "sure": sure,
+        }
 
     def _find(self, version: int | None) -> tuple[int, Classifier]:
         current = self._current

@@ -11,7 +11,8 @@ from PIL import Image
 
 from keras_googlenet.conversion import signatures
 from keras_googlenet.core.errors import UsageError, require_range
-from keras_googlenet.core.labels import LabelSource, resolve_labels
+from keras_googlenet.core.labels import LabelSource
+from keras_googlenet.core.spec import PROBABILITIES, Hints, settle, stored_spec
 from keras_googlenet.images import decoding, framing
 from keras_googlenet.inference.prediction import Predictor
 from keras_googlenet.serving.endpoint import TIMEOUT_S, Endpoint, Outputs, ServerError
@@ -43,30 +44,35 @@ class RemotePredictor(Predictor):
         self._endpoint, self._version = _connect(url, timeout)
         try:
             reply = self._endpoint.metadata(self._version)
-            ends = reply["metadata"]["signature_def"]["signature_def"][signatures.PIXELS]
+            offered = reply["metadata"]["signature_def"]["signature_def"]
+            ends = offered[signatures.PIXELS]
             pixels, probabilities = (
                 [int(side["size"]) for side in tensor["tensor_shape"]["dim"]]
                 for tensor in (ends["inputs"]["pixels"], ends["outputs"]["probabilities"])
             )
-            self.size, classes = (pixels[1], pixels[2]), probabilities[1]
+            size, classes = (pixels[1], pixels[2]), probabilities[1]
         except (KeyError, IndexError, TypeError) as error:
             raise UsageError(f"{url} does not serve a model of keras-googlenet's.") from error
         indices = np.arange(classes, dtype=np.int32)
         names = self._endpoint.predict(signatures.CLASS_NAMES, indices, self._version)["labels"]
         self._indices = {name: index for index, name in enumerate(names)}
-        self.labels = resolve_labels(labels, tuple(names), classes, url)
+        stored = None
+        if signatures.SPEC in offered:
+            (stored,) = self._endpoint.predict(signatures.SPEC, indices[:1], self._version)["spec"]
+        carried = stored_spec(tuple(names), stored, url)
+        self.spec = settle(url, size, classes, PROBABILITIES, carried, Hints(labels))
+        self._side = max(framing.covered(self.spec))
 
     def prepare(self, image: decoding.Source) -> bytes:
         """Returns a JPEG or PNG file as it is, and any other photo as a small PNG."""
-        side = framing.resized_side(self.size)
         # Decoding every photo here names a damaged one before it can fail a request.
-        decoded = decoding.decode(image, side)
+        decoded = decoding.decode(image, self._side)
         if isinstance(image, (str, os.PathLike)) and Path(image).stat().st_size <= MAX_SENT_BYTES:
             image = Path(image).read_bytes()
         readable = (signatures.JPEG, signatures.PNG)
         if isinstance(image, bytes) and len(image) <= MAX_SENT_BYTES and image.startswith(readable):
             return image
-        return _png(framing.shrink(decoded, side))
+        return _png(framing.shrink(decoded, self._side))
 
     def run(self, batch: Sequence[bytes | np.ndarray]) -> np.ndarray:
         if isinstance(batch[0], np.ndarray):  # Crops, at the model's size already.
@@ -84,9 +90,7 @@ class RemotePredictor(Predictor):
             if error.status != 400:
                 raise
         # TensorFlow refuses some slightly damaged files that Pillow reads.
-        converted = [
-            self.prepare(decoding.decode(f, framing.resized_side(self.size))) for f in files
-        ]
+        converted = [self.prepare(decoding.decode(f, self._side)) for f in files]
         return self._endpoint.predict(signatures.BYTES, converted, self._version)
 
     def _require_same_classes(self, probabilities: np.ndarray, outputs: Outputs) -> None:

@@ -6,6 +6,7 @@ import urllib.parse
 import numpy as np
 import urllib3
 
+from keras_googlenet.conversion.signatures import SPEC
 from keras_googlenet.core.parallel import core_count
 from keras_googlenet.serving.endpoint import (
     BACKOFF_S,
@@ -50,7 +51,11 @@ class RestClient:
             inputs = [{"b64": base64.b64encode(file).decode()} for file in values]
         body = {"signature_name": signature, "inputs": inputs}
         outputs = self._request(version, ":predict", body).get("outputs")
-        named = outputs if isinstance(outputs, dict) else {"labels": outputs}
+        named = (
+            outputs
+            if isinstance(outputs, dict)
+            else {SPEC if signature == SPEC else "labels": outputs}
+        )
         return {name: np.array(column, object) for name, column in named.items()}
 
     def _request(self, version: int | None, action: str, body: Json | None = None) -> Json:

@@ -12,11 +12,9 @@ import numpy as np
 
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import replacing
+from keras_googlenet.training.records import HISTORY_FILE, History
 
 CHECKPOINT_FILE = "checkpoint.npz"
-HISTORY_FILE = "history.csv"
-
-History = list[dict[str, float]]
 
 
 class Checkpoint(keras.callbacks.Callback):
@@ -100,13 +98,8 @@ class Checkpoint(keras.callbacks.Callback):
         if self.writes:
             with (
                 replacing(self.folder / HISTORY_FILE) as partial,
-                partial.open("w", newline="") as file,
+                partial.open("w", newline="", encoding="utf-8") as file,
             ):
                 writer = csv.DictWriter(file, list(self.history[-1]))
                 writer.writeheader()
                 writer.writerows(self.history)
-
-
-def read_history(folder: Path) -> History:
-    with (folder / HISTORY_FILE).open(newline="") as file:
-        return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]

@@ -5,6 +5,10 @@ from typing import Any
 import keras
 from keras import layers
 
+from keras_googlenet.core.labels import UNNAMED
+from keras_googlenet.core.spec import PROBABILITIES, Hints
+from keras_googlenet.graph.adapting import describe
+from keras_googlenet.models.auxiliary import main_output
 from keras_googlenet.models.catalog import family_recipes
 from keras_googlenet.models.layers import (
     FusedBatchNormalization,
@@ -12,6 +16,7 @@ from keras_googlenet.models.layers import (
     QuickDepthwiseConv2D,
 )
 from keras_googlenet.models.pretrained import is_pretrained
+from keras_googlenet.tasks import task_of
 from keras_googlenet.training import hardware
 from keras_googlenet.training.optimizers import ConvMuon
 from keras_googlenet.training.recipes import Recipe, choose_recipe
@@ -38,13 +43,13 @@ def compile_model(
     epochs: int | None = None,
     steps_per_epoch: int | None = None,
 ) -> None:
-    """Compiles a classifier with a recipe's optimizer, for integer labels.
+    """Compiles a classifier with a recipe's optimizer, and the loss that its ending calls for.
 
     It freezes the recipe's pretrained layers, unless you have frozen some yourself, and moves the
     convolutions to bfloat16 where the hardware has it.
 
     Args:
-        model: GoogLeNet, or a model of your own that ends in a softmax or in logits.
+        model: GoogLeNet, or a model of your own that ends in a softmax, sigmoids or logits.
         recipe: The default is `"fine-tune"` if the model has pretrained layers, else `"scratch"`.
         epochs: With `steps_per_epoch`, turns on the recipe's schedule. Without them the rate is a
             plain number, which callbacks such as `ReduceLROnPlateau` can change.
@@ -67,10 +72,11 @@ def compile_model(
         kind = ConvMuon if recipe.optimizer == "muon" else keras.optimizers.Adam
         optimizer = kind(rate, beta_1=recipe.momentum, **decay)
     optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-    logits = getattr(model.layers[-1], "activation", None) is keras.activations.linear
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=logits)
+    built = model if model.built else keras.models.clone_model(model, keras.Input((224, 224, 3)))
+    spec, units = describe(built, Hints(UNNAMED)), main_output(built).shape[-1]
+    loss, metrics = task_of(spec).losses(spec.outputs != PROBABILITIES, units)
     # XLA is three times slower on a CPU, and has no LRN gradient on a GPU.
-    model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=False)
+    model.compile(optimizer, loss, metrics=metrics, jit_compile=False)
 
 
 def learning_rate(recipe: Recipe, epochs: int | None, steps_per_epoch: int | None) -> Any:

@@ -1,50 +1,71 @@
 """A checked data set, and the batches that training and scoring read from it."""
 
 import collections
+import dataclasses
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from keras_googlenet.core.labels import abbreviate
+from keras_googlenet.core.files import PathLike
+from keras_googlenet.core.labels import Labels, abbreviate
 from keras_googlenet.core.parallel import core_count, map_in_order
 from keras_googlenet.core.progress import logger, track
+from keras_googlenet.core.spec import USUAL_SIDE, ModelSpec, Size, choose_task
 from keras_googlenet.data.cache import PhotoCache
+from keras_googlenet.data.history import apart_from
 from keras_googlenet.data.inspection import Inspection
 from keras_googlenet.data.photos import Photo
 from keras_googlenet.data.sources import check_data
 from keras_googlenet.images.augmentation import Augmentation
-from keras_googlenet.images.framing import Size
 from keras_googlenet.inference.prediction import Predictor
+from keras_googlenet.tasks import task_of
+from keras_googlenet.tasks.task import Task
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
     """Photos in `train`, `validation` and `test` splits. Get one from `load_dataset`.
 
-    The pipelines give `(pixels, label)`: float32 RGB 0-255, and an index into `labels`. They
-    stream from disk.
+    The pipelines stream `(pixels, target)` from disk: float32 RGB 0-255, and an index into
+    `labels` or, if photos have several, a 1 or a 0 for each.
+
+    Attributes:
+        spec: That of the model which the pipelines feed.
     """
 
-    def __init__(
-        self,
-        inspection: Inspection,
-        image_size: int,
-        batch_size: int,
-        augmentation: Augmentation,
-        seed: int,
-    ) -> None:
-        self.inspection = inspection
-        self.labels = inspection.labels
-        self.splits = inspection.splits
-        self.size = (image_size, image_size)
-        self.batch_size, self.augmentation, self.seed = batch_size, augmentation, seed
-        self._indices: dict[str | None, int] = {
-            label: index for index, label in enumerate(self.labels)
-        }
-        self._cache = PhotoCache()
+    inspection: Inspection
+    spec: ModelSpec
+    batch_size: int
+    augmentation: Augmentation
+    seed: int
+    cache: PhotoCache = dataclasses.field(default_factory=PhotoCache)
+
+    @property
+    def labels(self) -> Labels:
+        return self.spec.labels
+
+    @property
+    def splits(self) -> dict[str, list[Photo]]:
+        return self.inspection.splits
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.spec)
+
+    @property
+    def was_trained_on(self) -> bool:
+        """Whether the user has taken the `train` pipeline, for a `fit` of their own."""
+        return "train" in vars(self)
+
+    def for_model(self, spec: ModelSpec) -> Dataset:
+        """Returns these photos as a model takes them, with none that it has learnt held out."""
+        spec = spec.replace(mirror=spec.mirror and self.spec.mirror)
+        return dataclasses.replace(
+            self, spec=spec, inspection=apart_from(self.inspection, spec.seen)
+        )
 
     @functools.cached_property
     def train(self) -> tf.data.Dataset:
@@ -56,43 +77,41 @@ class Dataset:
             order = _draws(len(photos), self.seed, next(epochs))
             yield from np.split(order, range(self.batch_size, len(order), self.batch_size))
 
-        batches = self._pipeline(
-            draws, self._viewer(photos, self.size, self.augmentation), self.size
-        )
+        view = self._viewer(photos, self.spec.size, self.augmentation)
+        batches = _pipeline(draws, view, self.spec.size, [self.targets(photos)])
         return batches.apply(
             tf.data.experimental.assert_cardinality(-(-len(photos) // self.batch_size))
         )
 
     @functools.cached_property
     def validation(self) -> tf.data.Dataset:
-        return self.centre_crops(self.labelled("validation"), self.size)
+        return self.framed(self.labelled("validation"), self.spec.size, self.batch_size)
 
     @functools.cached_property
     def test(self) -> tf.data.Dataset | None:
         photos = self.labelled("test")
-        return self.centre_crops(photos, self.size) if photos else None
-
-    @property
-    def class_counts(self) -> list[int]:
-        """The training photos of each class."""
-        counts = collections.Counter(
-            label for p in self.splits["train"] for label in p.labels or ()
-        )
-        return [counts[label] for label in self.labels]
+        return self.framed(photos, self.spec.size, self.batch_size) if photos else None
 
     @property
     def class_weights(self) -> dict[int, float]:
         """Weights for `fit` that lift rare classes, by the root of their rarity. They average 1."""
-        counts = self.class_counts
+        counts = self.marks(self.labelled("train")).sum(0).tolist()
         scale = sum(counts) / sum(count**0.5 for count in counts)
         return {index: scale / count**0.5 for index, count in enumerate(counts) if count}
 
     def labelled(self, split: str) -> list[Photo]:
         return [photo for photo in self.splits[split] if photo.labels is not None]
 
+    def marks(self, photos: Sequence[Photo]) -> np.ndarray:
+        return self.task.marks(photos, self.labels)
+
+    def targets(self, photos: Sequence[Photo]) -> np.ndarray:
+        return self.task.targets(self.marks(photos))
+
     def random_views(
         self,
         photos: Sequence[Photo],
+        columns: Sequence[np.ndarray],
         size: Size,
         batch_size: int,
         augmentation: Augmentation,
@@ -103,7 +122,8 @@ class Dataset:
         """Returns an endless stream of full batches, which depends only on the arguments.
 
         Args:
-            photos: Each is shown once before any is shown again. Without a class, its label is -1.
+            photos: Each is shown once before any is shown again.
+            columns: Arrays with a row for each photo, such as its target, that follow the pixels.
             size: The views' height and width.
             batch_size: The views in a batch, over all shards.
             augmentation: How views are drawn.
@@ -119,77 +139,79 @@ class Dataset:
             while True:
                 yield np.stack(list(itertools.islice(rows, batch_size)))[shard[0] :: shard[1]]
 
-        return self._pipeline(draws, self._viewer(photos, size, augmentation), size)
+        return _pipeline(draws, self._viewer(photos, size, augmentation), size, columns)
 
-    def centre_crops(
-        self, photos: Sequence[Photo], size: Size, batch_size: int | None = None
-    ) -> tf.data.Dataset:
+    def framed(self, photos: Sequence[Photo], size: Size, batch_size: int) -> tf.data.Dataset:
         """Returns each photo once, in order, as `predict` would see it."""
-        step = batch_size or self.batch_size
-        batches = np.split(np.arange(len(photos))[:, None], range(step, len(photos), step))
-
-        def load(index: int) -> tuple[np.ndarray, Photo]:
-            return self._cache.for_scoring(photos[index], size), photos[index]
-
-        pipeline = self._pipeline(lambda: iter(batches), load, size)
+        batches = np.split(
+            np.arange(len(photos))[:, None], range(batch_size, len(photos), batch_size)
+        )
+        spec = self.spec.replace(size=size)
+        pipeline = _pipeline(
+            lambda: iter(batches),
+            lambda index: self.cache.for_scoring(photos[index], spec),
+            size,
+            [self.targets(photos)],
+        )
         return pipeline.apply(tf.data.experimental.assert_cardinality(len(batches)))
 
-    def probabilities(self, model: Predictor, photos: Sequence[Photo]) -> Iterator[np.ndarray]:
-        """Yields a model's answers, without decoding a large photo a second time."""
-        chunks = (photos[i : i + model.batch_size] for i in range(0, len(photos), model.batch_size))
-        answers = map_in_order(
-            lambda chunk: model.run([self._cache.for_scoring(p, model.size) for p in chunk]), chunks
+    def answers(self, model: Predictor, photos: Sequence[Photo]) -> np.ndarray:
+        """Returns a model's probabilities, without decoding a large photo a second time."""
+        rows = map_in_order(
+            lambda chunk: model.run([self.cache.for_scoring(p, model.spec) for p in chunk]),
+            itertools.batched(photos, model.batch_size, strict=False),
         )
-        return track(itertools.chain.from_iterable(answers), "Scoring", len(photos))
+        return np.array(list(track(itertools.chain.from_iterable(rows), "Scoring", len(photos))))
 
-    def calibration_photos(self, count: int, size: Size) -> np.ndarray:
-        """Returns centre crops of training photos as uint8, taking from each class in turn."""
-        turns: collections.Counter[str | None] = collections.Counter()
+    def typical(self, count: int) -> list[Photo]:
+        """Returns training photos, taking from each class in turn."""
+        turns: collections.Counter[object] = collections.Counter()
 
         def turn(photo: Photo) -> int:
             turns[photo.labels] += 1
-            return turns[photo.labels] if photo.labels else turns[None] // max(len(self.labels), 1)
+            share = len(self.inspection.labels) if photo.labels is None else 1
+            return turns[photo.labels] // max(share, 1)
 
-        chosen = sorted(self.splits["train"], key=turn)[:count]
-        return np.stack(
-            list(map_in_order(lambda photo: self._cache.for_scoring(photo, size), chosen))
-        )
+        return sorted(self.splits["train"], key=turn)[:count]
+
+    def pixels(self, photos: Sequence[Photo], size: Size) -> np.ndarray:
+        """Returns photos as uint8, as `predict` would see them."""
+        spec = self.spec.replace(size=size)
+        return np.stack(list(map_in_order(lambda p: self.cache.for_scoring(p, spec), photos)))
 
     def _viewer(
         self, photos: Sequence[Photo], size: Size, augmentation: Augmentation
-    ) -> Callable[..., tuple[np.ndarray, Photo]]:
-        def view(index: int, seed: int) -> tuple[np.ndarray, Photo]:
-            image = self._cache.for_training(photos[index], augmentation.detail(size))
-            return augmentation.apply(image, size, np.random.default_rng(seed)), photos[index]
+    ) -> Callable[..., np.ndarray]:
+        def view(index: int, seed: int) -> np.ndarray:
+            image = self.cache.for_training(photos[index], augmentation.detail(size))
+            return augmentation.apply(image, size, np.random.default_rng(seed))
 
         return view
 
-    def _pipeline(
-        self,
-        draws: Callable[[], Iterator[np.ndarray]],
-        load: Callable[..., tuple[np.ndarray, Photo]],
-        size: Size,
-    ) -> tf.data.Dataset:
-        """Loads batches in parallel. Each row of a draw holds the arguments for one `load`."""
 
-        def load_batch(draw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            pixels, photos = zip(*(load(*row) for row in draw.tolist()), strict=True)
-            return np.stack(pixels), np.array(
-                [self._indices.get(p.labels and p.labels[0], -1) for p in photos], np.int32
-            )
+def _pipeline(
+    draws: Callable[[], Iterator[np.ndarray]],
+    load: Callable[..., np.ndarray],
+    size: Size,
+    columns: Sequence[np.ndarray],
+) -> tf.data.Dataset:
+    """Loads batches in parallel. Each row of a draw is a photo's index, and more for `load`."""
 
-        def to_tensors(draw: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            pixels, labels = tf.numpy_function(load_batch, [draw], (tf.uint8, tf.int32))
-            return tf.cast(tf.ensure_shape(pixels, (None, *size, 3)), tf.float32), tf.ensure_shape(
-                labels, (None,)
-            )
+    def load_batch(draw: np.ndarray) -> list[np.ndarray]:
+        return [np.stack([load(*row) for row in draw.tolist()]), *(c[draw[:, 0]] for c in columns)]
 
-        source = tf.data.Dataset.from_generator(
-            draws, output_signature=tf.TensorSpec((None, None), tf.int64)
-        )
-        return source.map(
-            tf.autograph.experimental.do_not_convert(to_tensors), core_count()
-        ).prefetch(2)
+    def to_tensors(draw: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        kinds = [tf.uint8, *(column.dtype for column in columns)]
+        pixels, *rest = tf.numpy_function(load_batch, [draw], kinds)
+        pixels = tf.cast(tf.ensure_shape(pixels, (None, *size, 3)), tf.float32)
+        shapes = [(None, *column.shape[1:]) for column in columns]
+        return pixels, *map(tf.ensure_shape, rest, shapes, strict=True)
+
+    source = tf.data.Dataset.from_generator(
+        draws, output_signature=tf.TensorSpec((None, None), tf.int64)
+    )
+    convert = tf.autograph.experimental.do_not_convert(to_tensors)
+    return source.map(convert, core_count()).prefetch(2)
 
 
 def _draws(count: int, seed: int, round_index: int) -> np.ndarray:
@@ -199,22 +221,24 @@ def _draws(count: int, seed: int, round_index: int) -> np.ndarray:
 
 
 def load_dataset(
-    source: str | os.PathLike[str],
-    image_size: int = 224,
+    source: PathLike,
+    image_size: int = USUAL_SIDE,
     batch_size: int = 32,
     *,
     augmentation: Augmentation | None = None,
+    framing: str | None = None,
     seed: int = 0,
-    data_dir: str | os.PathLike[str] | None = None,
+    data_dir: PathLike | None = None,
 ) -> Dataset:
-    """Checks a folder of photos or a TFDS set, and returns its pipelines.
+    """Checks a folder of photos, a CSV file or a TFDS set, and returns its pipelines.
 
     Args:
         source: A folder of class folders; a folder with `train`, `val` and `test` folders of
-            those; a flat folder of unlabelled photos, for `export`; or `"tfds:NAME"`.
+            those; a flat folder of unlabelled photos, for `export`; a CSV file; or `"tfds:NAME"`.
         image_size: The height and width of the images in `train`, `validation` and `test`.
         batch_size: The images in each of their batches.
         augmentation: How `train` varies the photos.
+        framing: `whole` or `centre`. The default is `whole`, unless `augmentation` crops.
         seed: Fixes the order and views of `train`. The split does not depend on it.
         data_dir: Where TFDS keeps its sets.
 
@@ -229,4 +253,32 @@ def load_dataset(
             len(bad),
             abbreviate(bad, 3),
         )
-    return Dataset(inspection, image_size, batch_size, augmentation or Augmentation(), seed)
+    return dataset_of(inspection, image_size, batch_size, augmentation, framing, seed)
+
+
+def dataset_of(
+    inspection: Inspection,
+    image_size: int = USUAL_SIDE,
+    batch_size: int = 32,
+    augmentation: Augmentation | None = None,
+    framing: str | None = None,
+    seed: int = 0,
+) -> Dataset:
+    views = augmentation or Augmentation()
+    photos = itertools.chain(*inspection.splits.values())
+    spec = ModelSpec(
+        inspection.labels,
+        (image_size, image_size),
+        choose_task(any(p.labels is not None and len(p.labels) != 1 for p in photos)),
+        framing or views.framing,
+        mirror=views.flip,
+    )
+    return Dataset(inspection, spec, batch_size, views.framed(spec.framing), seed)
+
+
+def open_data(data: Dataset | PathLike, data_dir: PathLike | None) -> Dataset:
+    return data if isinstance(data, Dataset) else load_dataset(data, data_dir=data_dir)
+
+
+def origin_of(data: Dataset | PathLike | None) -> PathLike | None:
+    return data.inspection.origin if isinstance(data, Dataset) else data

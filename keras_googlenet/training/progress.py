@@ -10,9 +10,9 @@ from keras_googlenet.core.progress import Meter, logger
 class Progress(keras.callbacks.Callback):
     """Logs the time left now and then, and a line for each epoch that has a validation score."""
 
-    def __init__(self, title: str, first_epoch: int = 0) -> None:
+    def __init__(self, title: str, first_epoch: int = 0, metric: str = "") -> None:
         super().__init__()
-        self.title, self.first_epoch = title, first_epoch
+        self.title, self.first_epoch, self.metric = title, first_epoch, metric
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.meter = Meter(
@@ -23,9 +23,9 @@ class Progress(keras.callbacks.Callback):
         self.meter.advance()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if "val_accuracy" in logs:
+        if (held_out := logs.get(f"val_{self.metric}")) is not None:
             logger.info(
-                "Epoch %d/%d: loss %.3f, accuracy %.1f%%, validation %.1f%%, %s left",
-                *(epoch + 1, self.params["epochs"], logs["loss"]),
-                *(100 * logs["accuracy"], 100 * logs["val_accuracy"], self.meter.time_left()),
+                "Epoch %d/%d: loss %.3f, %s %.1f%%, validation %.1f%%, %s left",
+                *(epoch + 1, self.params["epochs"], logs["loss"], self.metric),
+                *(100 * logs[self.metric], 100 * held_out, self.meter.time_left()),
             )

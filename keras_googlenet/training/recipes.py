@@ -5,8 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from keras_googlenet.core.errors import UsageError, require_choice, require_range
-from keras_googlenet.images.augmentation import PAPER, Augmentation
+from keras_googlenet.core.spec import CENTRE
+from keras_googlenet.images.augmentation import MILD_AREA, PAPER, Augmentation
 from keras_googlenet.images.framing import MIN_SIZE
+
+SMALL_AREA = (0.2, 0.6)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +29,8 @@ class Recipe:
             and kept. None turns it off.
         patience: Training stops after this many epochs without a better one.
         frozen: Pretrained layers whose names start with one of these are not trained.
-        view_scale: Trains on views of this share of the input's side. With smaller crops to
-            match, objects keep their size and a step costs half.
+        view_scale: Where views are crops, they have this share of the input's side. With smaller
+            crops to match, objects keep their size and a step costs half.
         balance_classes: Lifts rare classes in the loss.
         normalization: What a network that starts from random weights is built with.
     """
@@ -62,6 +65,12 @@ class Recipe:
         require_choice("optimizer", self.optimizer, ("muon", "adam", "sgd"))
         require_choice("schedule", self.schedule, ("cosine", "steps", "milestones", "plateau"))
 
+    def framed(self, framing: str, mirror: bool, area: Sequence[float] | None = None) -> Recipe:
+        """Returns this recipe with views that suit a framing. Any new crops have `area`."""
+        low, high = area or (SMALL_AREA if self.view_scale < 1 else MILD_AREA)
+        views = dataclasses.replace(self.augmentation.framed(framing, (low, high)), flip=mirror)
+        return dataclasses.replace(self, augmentation=views)
+
     def plateau_rate(self, scores: Sequence[float]) -> float:
         """Returns the `plateau` schedule's rate after epochs with these validation scores."""
         rate, best, waited = self.learning_rate, -math.inf, 0
@@ -79,7 +88,7 @@ class Recipe:
     def view_size(self, image_size: int) -> int:
         return (
             min(image_size, max(MIN_SIZE, round(image_size * self.view_scale / 16) * 16))
-            if self.view_scale < 1
+            if self.view_scale < 1 and self.augmentation.framing == CENTRE
             else image_size
         )
 
@@ -104,7 +113,6 @@ RECIPES = {
         views=13_000,
         epoch_range=(3, 20),
         learning_rate=4e-3,
-        augmentation=Augmentation(area=(0.2, 0.6)),
         frozen=("conv", "inception_3"),
         view_scale=160 / 224,
     ),

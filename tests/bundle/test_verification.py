@@ -3,7 +3,7 @@ import pytest
 
 from keras_googlenet.bundle.verification import confirm_on_test
 from keras_googlenet.compression.options import ExportOptions
-from keras_googlenet.conversion.comparison import compare
+from tests.support import compare
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,11 @@ def test_run_end_to_end(photos, tmp_path):
     again = command("train", photos, *words)
     assert "finished already" in again.stderr and f"'{out}'" in again.stdout
     other = kg.export(out, tmp_path / "other", quantization="float16")
-    assert other.training["history"] == report["training"]["history"]
+    assert other.training.history == report["training"]["history"]
+    assert not other.settings.mirror and (report["task"], report["framing"]) == (
+        "classification",
+        "whole",
+    )
 
 
 def test_summary_of_the_papers_network():
@@ -112,6 +116,9 @@ def test_a_bad_photo_is_named_and_the_others_are_classified(bundle, tmp_path):
         ("predict good missing.jpg", "No such file"),
         ("predict good photo.jpg --labels missing.txt", "missing.txt"),
         ("predict good photo.jpg --top 0", "--top"),
+        ("predict good photo.jpg --out rows.txt", ".csv"),
+        ("predict good photo.jpg --pixel-range 1 0", "LOW HIGH"),
+        ("evaluate good newer --split val", "no labelled photos"),
         ("evaluate good missing", "not a folder"),
         ("evaluate good .", "match no single class"),
         ("benchmark cut.tflite", "damaged"),

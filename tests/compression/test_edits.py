@@ -14,9 +14,10 @@ from keras_googlenet.compression.recovery import refitting
 from keras_googlenet.compression.recovery.refitting import refit
 from keras_googlenet.conversion.checks import count_partitions
 from keras_googlenet.conversion.tflite import convert
+from keras_googlenet.graph.building import build
 from keras_googlenet.graph.channels import Reader, has_only_fast_layers, readers
-from keras_googlenet.graph.nodes import build, read
-from tests.support import noise, randomize, tiny_network
+from keras_googlenet.graph.reading import read
+from tests.support import SINGLE, ended, noise, randomize, tiny_network
 
 PIXELS = noise(8, 17)
 
@@ -51,7 +52,7 @@ def networks(draw):
 
 
 def answers(graph, pixels=PIXELS):
-    return build(folding.to_probabilities(graph))(pixels).numpy()
+    return build(ended(graph))(pixels).numpy()
 
 
 @settings(max_examples=12)
@@ -102,10 +103,39 @@ def test_a_users_nested_model_with_its_own_ops_is_read():
     )
 
 
-def test_a_sigmoid_head_is_refused():
-    model = keras.Sequential([keras.Input((8, 8, 3)), layers.Flatten(), layers.Dense(1, "sigmoid")])
-    with pytest.raises(kg.UsageError, match="softmax"):
-        folding.simplify(read(model))
+def test_depthwise_layers_are_rescaled_and_pruned_with_their_source():
+    image = keras.Input((17, 17, 3))
+    x = layers.Conv2D(8, 1, activation="relu", name="skip")(layers.Rescaling(1 / 128, -1)(image))
+    wide = layers.Conv2D(32, 1, activation="relu", name="wide")(x)
+    wide = layers.DepthwiseConv2D(3, padding="same", activation="relu", name="each")(wide)
+    x = layers.GlobalAveragePooling2D()(layers.Add()([x, layers.Conv2D(8, 1, name="thin")(wide)]))
+    graph = folding.simplify(read(randomize(keras.Model(image, layers.Dense(3)(x)))))
+    assert set(readers(graph)) == {"wide", "each"}
+    np.testing.assert_allclose(answers(equalize(graph, PIXELS)), answers(graph), atol=1e-5)
+
+    kept, thin = np.arange(0, 32, 2), graph["thin"]
+    graph = graph.update(
+        thin.with_weights(thin.kernel * (np.arange(32) % 2 == 0)[:, None], thin.bias)
+    )
+    statistics = sensitivity.measure(graph, SINGLE, PIXELS)
+    pruned = pruning.prune(graph, {"wide": kept}, statistics)
+    assert pruned.shapes["each"] == (17, 17, 16)
+    np.testing.assert_allclose(answers(pruned), answers(graph), atol=1e-5)
+    planner = Planner(graph, statistics)
+    assert planner.apply(planner.plan(0.7 * graph.macs)).macs <= 0.7 * graph.macs
+
+
+def test_shapes_need_no_model_and_a_graph_may_have_several_outputs(monkeypatch):
+    graph = folding.simplify(read(tiny_network()))
+    with monkeypatch.context() as patch:
+        patch.setattr(keras.Layer, "add_weight", None)
+        shapes = graph.resized((96, 128)).shapes
+    outputs = build(graph.resized((96, 128)).until("pool1", "main"))(np.zeros((1, 96, 128, 3)))
+    assert {name: x.shape[1:] for name, x in outputs.items()} == {
+        "pool1": (24, 32, 16),
+        "main": (3,),
+    }
+    assert (shapes["pool1"], shapes["main"]) == ((24, 32, 16), (3,))
 
 
 def test_copied_channels_are_pruned_through_a_concatenation_without_loss():
@@ -115,7 +145,7 @@ def test_copied_channels_are_pruned_through_a_concatenation_without_loss():
     for node in map(graph.__getitem__, doubled):
         half = np.arange(node.width) % (node.width // 2)
         graph = graph.update(node.with_weights(node.kernel[..., half], node.bias[half]))
-    statistics = sensitivity.measure(graph, noise(16))
+    statistics = sensitivity.measure(graph, SINGLE, noise(16))
     keep = {
         name: np.sort(pruning.rank_channels(statistics[name]).order[: graph[name].width // 2])
         for name in doubled
@@ -128,9 +158,9 @@ def test_copied_channels_are_pruned_through_a_concatenation_without_loss():
 def test_plans_meet_their_cost_and_refitting_recovers_the_answers(data):
     graph, photos = (
         folding.simplify(read(randomize(tiny_network(normalization=None)))),
-        data.calibration_photos(96, (64, 64)),
+        data.pixels(data.typical(96), (64, 64)),
     )
-    planner = Planner(graph, sensitivity.measure(graph, photos[:32]))
+    planner = Planner(graph, sensitivity.measure(graph, SINGLE, photos[:32]))
     for share in (0.8, 0.5):
         plan = planner.plan(share * graph.macs)
         smaller = planner.apply(plan)
@@ -158,8 +188,8 @@ def test_a_split_stem_is_mixed_so_that_int8_adds_less_noise(data):
     ]
     stack += [layers.GlobalAveragePooling2D(), layers.Dense(3)]
     graph = read(randomize(keras.Sequential([keras.Input((64, 64, 3)), *stack])))
-    photos = data.calibration_photos(16, (64, 64))
-    planner = Planner(graph, sensitivity.measure(graph, photos))
+    photos = data.pixels(data.typical(16), (64, 64))
+    planner = Planner(graph, sensitivity.measure(graph, SINGLE, photos))
     split = planner.apply(Plan({}, {"conv1": 16}, 0, 0))
 
     def rounding_noise(g):
@@ -188,11 +218,13 @@ def test_equalizing_fills_a_linear_layers_range_and_clips_before_a_tanh():
 
 def test_the_real_network_keeps_its_answers_without_lrn(real_data, real_weights):
     graph = folding.simplify(read(kg.GoogLeNet(weights=real_weights)))
-    photos = kg.load_dataset(real_data / "insects").calibration_photos(96, (224, 224))
+    photos = (data := kg.load_dataset(real_data / "insects", framing="centre")).pixels(
+        data.typical(96), (224, 224)
+    )
     without = lrn.remove_lrn(graph, photos[:64], steps=300)
     assert not lrn.has_lrn(without) and "lrn1_gate" in without.by_name
     assert has_only_fast_layers(without) and not tfmot_jobs.unsupported_layers(without)
-    assert count_partitions(convert(build(without), "int8", photos[:2])) == 1
+    assert count_partitions(convert(ended(without), "int8", photos[:2])) == 1
     assert (
         answers(without, photos[64:]).argmax(1) == answers(graph, photos[64:]).argmax(1)
     ).mean() > 0.8

@@ -12,14 +12,11 @@ from keras_googlenet.compression.edits import folding
 from keras_googlenet.compression.quantization import sparse_clusters, tfmot_jobs
 from keras_googlenet.compression.quantization.weight_levels import round_kernel, round_to_int8
 from keras_googlenet.conversion.tflite import convert
-from keras_googlenet.graph.nodes import build, read
+from keras_googlenet.graph.building import build
+from keras_googlenet.graph.reading import read
+from tests.support import SINGLE, ended
 
 LAYER = "conv2"
-
-
-@pytest.fixture(scope="module")
-def plain(bundle):
-    return kg.load_model(bundle / "model.keras")
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +26,7 @@ def graph(plain):
 
 @pytest.fixture(scope="module")
 def pixels(data):
-    return data.calibration_photos(64, (64, 64))
+    return data.pixels(data.typical(64), (64, 64))
 
 
 @st.composite
@@ -91,7 +88,7 @@ def test_rounding_errors_are_made_to_cancel(problem):
 def test_the_converter_keeps_weights_that_were_rounded_for_it(graph, pixels):
     rounded = round_to_int8(graph, pixels)
     kernel = rounded[LAYER].kernel.reshape(-1, 48).T
-    stored = stored_kernel(convert(build(rounded), "int8", pixels[:4]))
+    stored = stored_kernel(convert(ended(rounded), "int8", pixels[:4]))
     np.testing.assert_allclose(stored, 127 * kernel / abs(kernel).max(1, keepdims=True), atol=1e-2)
 
 
@@ -99,18 +96,22 @@ def test_later_layers_make_up_for_a_constrained_one(graph, pixels):
     node = graph[LAYER]
     small = abs(node.kernel) < np.quantile(abs(node.kernel), 0.7)
     naive = graph.update(node.with_weights(node.kernel * ~small, node.bias))
-    solved = sparse_clusters.constrain(graph, pixels[:48], 0.7, 8)
+    solved = sparse_clusters.constrain(
+        graph, SINGLE, pixels[:48], kg.ExportOptions(sparsity=0.7, clusters=8)
+    )
     assert logit_error(graph, solved, pixels[48:]) < logit_error(graph, naive, pixels[48:]) / 4
 
 
 @pytest.mark.parametrize("limits", [(0.5, None), (0.5, 6)])
 def test_retraining_keeps_zeros_and_clusters_and_mends_the_answers(limits, graph, pixels):
-    solved, last = sparse_clusters.constrain(graph, pixels, *limits), graph.output
-    damaged = solved.update(last.with_weights(0.5 * last.kernel, last.bias))
     options = kg.ExportOptions(sparsity=limits[0], clusters=limits[1], distill_steps=30)
-    trained = tfmot_jobs.train_constrained(damaged, (pixels, build(graph)(pixels).numpy()), options)
+    solved, last = sparse_clusters.constrain(graph, SINGLE, pixels, options), graph.output
+    damaged = solved.update(last.with_weights(0.5 * last.kernel, last.bias))
+    trained = tfmot_jobs.train_constrained(
+        damaged, tfmot_jobs.Lessons("classification", pixels, build(graph)(pixels).numpy()), options
+    )
     assert logit_error(graph, trained, pixels) < logit_error(graph, damaged, pixels)
-    kernel = stored_kernel(convert(build(trained), "int8", pixels[:4]))
+    kernel = stored_kernel(convert(ended(trained), "int8", pixels[:4]))
     assert (kernel == 0).mean() >= 0.49
     assert max(len(set(row)) for row in kernel) <= (limits[1] or 255)
     np.testing.assert_allclose(
@@ -119,10 +120,12 @@ def test_retraining_keeps_zeros_and_clusters_and_mends_the_answers(limits, graph
 
 
 def test_sparsity_and_clusters_survive_qat_and_quantization(plain, data, bundle):
-    result = kg.compress(plain, data, qat=True, sparsity=0.5, clusters=8, distill_steps=20)
+    result = kg.compress(
+        plain, data, qat=True, sparsity=0.5, clusters=8, distill_steps=20, calibrate=False
+    )
     assert result.candidates == (result.chosen,)
     assert result.chosen.comparison.lost <= 1
-    assert result.quantization.divergence < 0.005
+    assert result.chosen.quantization.divergence < 0.005
     assert not {"tf_keras", "tensorflow_model_optimization"} & set(sys.modules)
     kernel = stored_kernel(result.chosen.content)
     assert (kernel == 0).mean() >= 0.49

@@ -4,12 +4,11 @@ import scipy.special
 
 from keras_googlenet.compression.edits import folding
 from keras_googlenet.conversion.checks import check_file
-from keras_googlenet.conversion.comparison import compare
 from keras_googlenet.conversion.tflite import convert
-from keras_googlenet.graph.nodes import build, read
+from keras_googlenet.graph.reading import read
 from keras_googlenet.inference.classifier import open_interpreter
 from keras_googlenet.inference.flatbuffer import read_contents
-from tests.support import noise, randomize, tiny_network
+from tests.support import compare, ended, noise, randomize, tiny_network
 
 
 def one_hot(wrong, count):
@@ -30,7 +29,7 @@ def test_noise_is_forgiven_but_a_real_drop_is_not(lost, count, passes, truth):
 
 def test_a_stock_conversion_with_lrn_fails_the_checks():
     graph = folding.simplify(read(randomize(tiny_network(normalization="lrn"))))
-    content = convert(build(graph), "int8", noise(2) // 4 + 50)
+    content = convert(ended(graph), "int8", noise(2) // 4 + 50)
     assert read_contents(content).cost.macs == graph.macs
     failed = {
         check.name: check.detail
@@ -47,7 +46,7 @@ def test_a_stock_conversion_with_lrn_fails_the_checks():
 
 
 def test_a_float_file_is_not_taken_for_int8():
-    content = convert(build(folding.simplify(read(tiny_network()))), "float32")
+    content = convert(ended(folding.simplify(read(tiny_network()))), "float32")
     assert [
         check.name for check in check_file(content, "int8", 1e9, True, True) if not check.passed
     ] == ["Integer layers on raw pixels"]

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 import struct
 import subprocess
@@ -17,7 +18,7 @@ import keras_googlenet as kg
 from keras_googlenet.conversion import graph_decoding
 from keras_googlenet.images import decoding, framing
 from tests.images.test_decoding import PHOTO, STORED, distance, encoded, huge_png, turned
-from tests.support import draw
+from tests.support import draw, spec
 
 CLEAR = PHOTO.copy()
 CLEAR.putalpha(Image.linear_gradient("L").resize(PHOTO.size))
@@ -49,16 +50,26 @@ FILES = {
     "large": encoded(draw("red", 1, (1001, 1503)), "JPEG"),
     "small": encoded(draw("red", 1, (31, 20)), "JPEG"),
 }
-load_pixels = tf.function(
-    lambda content: graph_decoding.load_pixels(content, (64, 64)),
-    [tf.TensorSpec((), tf.string)],
-    autograph=False,
-)
 
 
+@functools.cache
+def loader(chosen):
+    return tf.function(
+        lambda content: graph_decoding.load_pixels(content, spec(64, framing=chosen)),
+        [tf.TensorSpec((), tf.string)],
+        autograph=False,
+    )
+
+
+def load_pixels(content, chosen="whole"):
+    return loader(chosen)(content)
+
+
+@pytest.mark.parametrize("chosen", ["whole", "centre"])
 @pytest.mark.parametrize("name", FILES)
-def test_the_graph_sees_what_predict_sees(name):
-    assert distance(load_pixels(FILES[name]), framing.load_pixels(FILES[name], (64, 64))) < 0.6
+def test_the_graph_sees_what_predict_sees(name, chosen):
+    expected = framing.load_pixels(FILES[name], spec(64, framing=chosen))
+    assert distance(load_pixels(FILES[name], chosen), expected) < 0.6
 
 
 @pytest.mark.parametrize(
@@ -82,7 +93,7 @@ def test_what_the_graph_cannot_read_is_refused(content, message):
 def test_damaged_exif_is_refused_or_read_as_predict_reads_it(at, junk):
     content = FILES["JPEG-6"][:at] + junk + FILES["JPEG-6"][at + len(junk) :]
     with contextlib.suppress(tf.errors.InvalidArgumentError, decoding.UnreadableImageError):
-        assert distance(load_pixels(content), framing.load_pixels(content, (64, 64))) < 0.6
+        assert distance(load_pixels(content), framing.load_pixels(content, spec(64))) < 0.6
 
 
 def test_all_signatures_answer_as_predict_does(bundle):
@@ -92,6 +103,7 @@ def test_all_signatures_answer_as_predict_does(bundle):
     result = loaded.signatures["serving_default"](image_bytes=tf.constant(files))
     np.testing.assert_allclose(result["probabilities"], expected, atol=0.02)
     assert result["labels"][0, 0].numpy() == b"red"
+    assert result["sure"].numpy().tolist() == (expected.max(1) >= model.spec.sure_from[0]).tolist()
     saved = SavedModel.FromString((bundle / "serving/1/saved_model.pb").read_bytes())
     assert saved.meta_graphs[0].signature_def["classify"].method_name.endswith("/classify")
     np.testing.assert_allclose(

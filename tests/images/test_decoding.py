@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from keras_googlenet.images import decoding, framing
-from tests.support import draw
+from tests.support import draw, spec
 
 PHOTO = draw((220, 50, 40), 0)
 # How a camera stores an upright picture under each EXIF orientation.
@@ -83,7 +83,7 @@ def test_16_bit_grey_is_scaled_not_clipped(kind):
 @pytest.mark.filterwarnings("error")
 def test_a_200_megapixel_photo_is_read():
     content = encoded(Image.new("L", (16320, 12240), 99), "JPEG")
-    assert np.all(framing.load_pixels(content, (224, 224)) == 99)
+    assert np.all(framing.load_pixels(content, spec(224)) == 99)
 
 
 @pytest.mark.filterwarnings("error")
@@ -145,7 +145,10 @@ def test_the_crop_equals_resizing_and_then_cutting(width, height):
     )
     top, left = ((side - 112) // 2 for side in whole.shape[:2])
     assert (
-        distance(framing.center_crop(image, (112, 112)), whole[top : top + 112, left : left + 112])
+        distance(
+            framing.frame(image, spec(112, framing="centre")),
+            whole[top : top + 112, left : left + 112],
+        )
         < 0.05
     )
 
@@ -155,8 +158,8 @@ def test_the_quick_decode_of_a_large_jpeg_is_close_to_the_full_one():
     assert decoding.decode(content, 256).size == (500, 375)
     assert (
         distance(
-            framing.load_pixels(content, (224, 224)),
-            framing.center_crop(decoding.decode(content), (224, 224)),
+            framing.load_pixels(content, spec(224)),
+            framing.frame(decoding.decode(content), spec(224)),
         )
         < 1
     )
@@ -174,7 +177,7 @@ def test_heif_is_read_upright():
 def test_real_files_look_like_their_siblings(real_data):
     folder = real_data / "formats"
     pixels = {
-        p.name: framing.load_pixels(p, (64, 64))
+        p.name: framing.load_pixels(p, spec(64))
         for p in folder.glob("*/*")
         if "LICENSE" not in p.name
     }

@@ -8,7 +8,7 @@ from tests.support import COLOURS, command_json, draw
 
 
 class Brightness(Predictor):
-    labels, size = ("dark", "light"), (224, 224)
+    spec = kg.ModelSpec(("dark", "light"))
 
     def run(self, batch):
         return np.array([[1 - pixels.mean() / 255, pixels.mean() / 255] for pixels in batch])
@@ -59,7 +59,9 @@ def test_the_geometry_is_the_papers(crops, size):
 
 def test_predict_takes_several_models_and_crops(bundle, photos):
     photo, files = photos / "test/red/1.jpg", [bundle, bundle / "serving/1/model.tflite"]
-    best = command_json("predict", *files, photo, "--crops", 144)["predictions"][0]
+    line = command_json("predict", *files, photo, "--crops", 144)
+    assert line["ensemble"] == 2
+    best = line["predictions"][0]
     expected = kg.MultiCrop(kg.Classifier(bundle)).predict(photo)[0]
     assert best == {"label": "red", "probability": pytest.approx(expected.probability)}
     with pytest.raises(kg.UsageError, match="same labels"):
@@ -68,7 +70,7 @@ def test_predict_takes_several_models_and_crops(bundle, photos):
 
 def test_dense_and_crops_combine(bundle, photos):
     results = [
-        kg.evaluate(bundle / "model.keras", photos, **options).outcomes[0].probability
+        kg.evaluate(bundle / "model.keras", photos, **options).answers[0].max()
         for options in ({"dense": True}, {"crops": 10}, {"dense": True, "crops": 10})
     ]
     assert results[2] == pytest.approx((results[0] + results[1]) / 2) != results[0]

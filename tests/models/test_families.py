@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import keras_googlenet as kg
 from keras_googlenet.models import constrained, pretrained, torch_weights
 from keras_googlenet.models.storage import save_model
-from tests.support import noise, randomize
+from tests.support import noise, randomize, spec
 
 SMALL = {"input_shape": (64, 64, 3), "classes": 3, "width": 1 / 16}
 
@@ -127,14 +127,14 @@ def test_a_replaced_stage_keeps_its_cost_and_output(depth, size):
 
 def test_a_warm_start_takes_four_convolutions_and_the_dense_layers(tmp_path):
     shallow = randomize(kg.VGG("a", None, **SMALL))
-    save_model(shallow, tmp_path / "a.keras", "abc")
+    save_model(shallow, tmp_path / "a.keras", spec(labels="abc"))
     deep = kg.VGG("d", tmp_path / "a.keras", **SMALL)
     biases = {layer.name: layer.bias.numpy() for layer in deep.layers if layer.weights}
     copied = [name for name, bias in biases.items() if bias.any()]
     assert copied == ["conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7", "main"]
     assert all((shallow.get_layer(name).bias.numpy() == biases[name]).all() for name in copied)
     assert not any(map(pretrained.is_pretrained, deep.layers))
-    save_model(deep, tmp_path / "d.keras", "abc")
+    save_model(deep, tmp_path / "d.keras", spec(labels="abc"))
     for other in "be":
         with pytest.raises(kg.UsageError, match="does not hold weights"):
             kg.VGG(other, tmp_path / "d.keras", **SMALL)

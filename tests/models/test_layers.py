@@ -6,7 +6,7 @@ import tensorflow as tf
 import keras_googlenet as kg
 from keras_googlenet.models.layers import FusedBatchNormalization, LocalResponseNormalization
 from keras_googlenet.models.storage import save_model
-from tests.support import noise, randomize, tiny_network
+from tests.support import noise, randomize, spec, tiny_network
 
 MAPS = np.random.default_rng(0).normal(50, 20, (8, 6, 6, 7)).astype(np.float32)
 
@@ -94,6 +94,6 @@ def test_stock_keras_works_as_on_a_one_output_model(data, tmp_path):
 
 def test_loading_runs_no_code_from_the_file(tmp_path):
     model = keras.Sequential([keras.Input((3,)), keras.layers.Lambda(lambda x: x * 2)])
-    save_model(model, tmp_path / "model.keras", ["a", "b", "c"])
+    save_model(model, tmp_path / "model.keras", spec(labels="abc"))
     with pytest.raises(kg.UsageError, match="Lambda"):
         kg.load_model(tmp_path / "model.keras")

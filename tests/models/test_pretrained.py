@@ -10,6 +10,8 @@ import keras_googlenet as kg
 from keras_googlenet.conversion.predictors import KerasPredictor
 from keras_googlenet.images.framing import load_pixels
 from keras_googlenet.models import bvlc
+from keras_googlenet.models.storage import carried_spec
+from tests.support import spec
 
 CONTENT = b"stand-in weights"
 
@@ -78,7 +80,7 @@ def test_probabilities_match_onnx_runtime(real_data, real_weights):
 
     onnxruntime.disable_telemetry_events()
     pixels = np.stack(
-        [load_pixels(p, (224, 224)) for p in sorted(real_data.glob("imagenet/train/*/*"))[:8]]
+        [load_pixels(p, spec(224)) for p in sorted(real_data.glob("imagenet/train/*/*"))[:8]]
     )
     session = onnxruntime.InferenceSession(real_weights)
     caffe = (pixels[..., ::-1] - np.float32([104, 117, 123])).transpose(0, 3, 1, 2)
@@ -87,7 +89,10 @@ def test_probabilities_match_onnx_runtime(real_data, real_weights):
 
 
 def test_the_reference_result(real_data, real_weights):
-    result = kg.evaluate(KerasPredictor(kg.GoogLeNet(weights=real_weights)), real_data / "imagenet")
+    result = kg.evaluate(
+        KerasPredictor(model := kg.GoogLeNet(weights=real_weights), carried_spec(model)),
+        real_data / "imagenet",
+    )
     assert (result.count, result.top1, result.top5) == (
         1000,
         pytest.approx(0.731, abs=0.0015),

@@ -12,7 +12,7 @@ import keras_googlenet as kg
 from keras_googlenet.conversion.metadata import add_metadata
 from keras_googlenet.devices.browser import install_litert_js
 from keras_googlenet.serving import hosting
-from tests.support import ROOT, read_samples, started
+from tests.support import ROOT, read_samples, spec, started
 
 pytestmark = pytest.mark.runtimes
 RUN_SAMPLE = """async (pixels) => {
@@ -44,7 +44,7 @@ def page(library):
 
 def test_the_page_sends_its_timings_and_classifies_a_photo(page, bundle, photos, tmp_path):
     odd, names = tmp_path / "<b>.tflite", ["a", "b", "</script><img src=x>"]
-    odd.write_bytes(add_metadata((bundle / "model.tflite").read_bytes(), names, "", ""))
+    odd.write_bytes(add_metadata((bundle / "model.tflite").read_bytes(), spec(labels=names)))
     with started("benchmark", bundle, odd, "--device=browser", "--runs=5", "--json") as process:
         origin, secret = re.search(
             r"(http://127.0.0.1:\d+)(\S+)", process.stderr.readline()

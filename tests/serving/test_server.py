@@ -24,7 +24,7 @@ from keras_googlenet.serving import app, bodies, hosting, launcher, local
 from keras_googlenet.serving.configs import write_configs
 from keras_googlenet.serving.endpoint import RETRIES, ServerError
 from tests.serving.test_contract import RED, b64, call, health
-from tests.support import ROOT, command_json, install_program, started
+from tests.support import ROOT, command_json, install_program, spec, started
 
 GOOD = {"instances": [b64(RED)]}
 
@@ -81,7 +81,9 @@ def eventually(condition):
 def relabelled(bundle):
     from keras_googlenet.conversion.metadata import add_metadata
 
-    return add_metadata((bundle / "model.tflite").read_bytes(), ["red", "green", "blue"], "", "")
+    return add_metadata(
+        (bundle / "model.tflite").read_bytes(), spec(labels=["red", "green", "blue"])
+    )
 
 
 def best(server):

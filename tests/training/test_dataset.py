@@ -11,7 +11,7 @@ from PIL import Image
 import keras_googlenet as kg
 from keras_googlenet.images import decoding, framing
 from keras_googlenet.images.augmentation import PAPER
-from tests.support import COLOURS, draw, write_classes
+from tests.support import COLOURS, draw, spec, write_classes
 
 
 def arrays(batches, count=None):
@@ -24,8 +24,8 @@ def arrays(batches, count=None):
 def test_validation_sees_what_predict_sees(data):
     pixels, labels = arrays(data.validation)
     photos = data.splits["validation"]
-    assert np.array_equal(pixels, [framing.load_pixels(photo.name, (64, 64)) for photo in photos])
-    assert [data.labels[label] for label in labels] == [photo.label for photo in photos]
+    assert np.array_equal(pixels, [framing.load_pixels(photo.name, spec(64)) for photo in photos])
+    assert [data.labels[label] for label in labels] == [photo.labels[0] for photo in photos]
 
 
 def test_each_epoch_shows_every_photo_in_new_views(data):
@@ -40,7 +40,7 @@ def test_each_epoch_shows_every_photo_in_new_views(data):
 def test_a_stream_can_be_resumed_and_sharded(data):
     def stream(count, **options):
         return arrays(
-            data.random_views(data.splits["train"], (64, 64), 20, PAPER, 1, **options), count
+            data.random_views(data.splits["train"], [], (64, 64), 20, PAPER, 1, **options), count
         )[0]
 
     whole = stream(8)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from keras_googlenet.training.checkpoints import read_history
+from keras_googlenet.training.records import read_history
 from tests.support import ISOLATED, ROOT
 from tests.training.job import start
 

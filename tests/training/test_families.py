@@ -1,5 +1,4 @@
 import dataclasses
-import json
 
 import numpy as np
 import pytest
@@ -7,7 +6,6 @@ from PIL import Image
 
 import keras_googlenet as kg
 from keras_googlenet.images.augmentation import COLOUR_AXES
-from keras_googlenet.training import fitting
 from keras_googlenet.training.compiling import learning_rate
 from keras_googlenet.training.recipes import choose_recipe
 
@@ -23,8 +21,8 @@ from keras_googlenet.training.recipes import choose_recipe
 )
 def test_each_family_learns_and_exports_to_int8(name, recipe, data, tmp_path):
     report = kg.run(data, tmp_path, model=name, weights=None, recipe=recipe, width=1 / 16)
-    assert report.accuracy["exported"]["top1"] > 0.7
-    assert report.accuracy["quantization"]["changed"] <= 1 and not report.warnings
+    assert report.accuracy.exported.top1 > 0.7
+    assert report.accuracy.quantization.changed <= 1 and not report.warnings
     with pytest.raises(kg.UsageError, match=f"model {name}, not vgg-b"):
         kg.train(data, tmp_path, model="vgg-b", weights=None, recipe=recipe, width=1 / 16)
 
@@ -78,18 +76,3 @@ def test_scale_jitter_and_pca_colour():
     shifts = np.array([augmentation.apply(grey, (2, 2), random)[0, 0] for _ in range(2000)]) - 128.0
     np.testing.assert_allclose(np.cov(shifts.T), 0.01 * COLOUR_AXES @ COLOUR_AXES.T, rtol=0.1)
     assert shifts.std() == pytest.approx(3.2, abs=0.2)
-
-
-def test_settings_without_the_newer_fields_still_resume(tmp_path):
-    settings = {"format_version": 1, "model": "googlenet"} | dataclasses.asdict(kg.Recipe())
-    settings = json.loads(json.dumps(settings))
-    stored = {
-        name: value for name, value in settings.items() if name not in ("model", "milestones")
-    }
-    stored["augmentation"] = dict(list(settings["augmentation"].items())[:5])
-    (tmp_path / "settings.json").write_text(json.dumps(stored))
-    (tmp_path / "checkpoint.npz").touch()
-    fitting._require_same_run(tmp_path, settings)
-    settings["augmentation"]["pca_colour"] = 0.1
-    with pytest.raises(kg.UsageError, match="other augmentation"):
-        fitting._require_same_run(tmp_path, settings)

@@ -1,20 +1,17 @@
 import dataclasses
 import signal
-import subprocess
-import sys
 
 import keras
 import numpy as np
 import pytest
 
 import keras_googlenet as kg
-from keras_googlenet.core import workspace
 from keras_googlenet.training import hardware, watchdog
 from keras_googlenet.training.averaging import PolyakAverage
-from keras_googlenet.training.checkpoints import read_history
 from keras_googlenet.training.compiling import learning_rate
 from keras_googlenet.training.optimizers import _orthogonalize
-from tests.support import tiny_network, write_classes
+from keras_googlenet.training.records import read_history
+from tests.support import SINGLE, tiny_network, write_classes
 from tests.training import job
 
 
@@ -88,22 +85,10 @@ def test_another_run_never_touches_the_folder(unbroken, data, tmp_path):
     assert job.train(data, folder).history == training.history
     assert (folder / "trained.keras").read_bytes() == before
     (tmp_path / "trained.keras").write_text("mine")
-    with pytest.raises(kg.UsageError, match="would replace"):
+    with pytest.raises(kg.UsageError, match="did not write"):
         job.train(data, tmp_path)
     with pytest.raises(kg.UsageError, match="inside the data folder"):
         job.train(tmp_path / "other", tmp_path / "other" / "out")
-
-
-def test_a_second_process_is_turned_away(tmp_path):
-    code = f"import sys, {workspace.__name__} as w; w.locked(sys.argv[1]).__enter__()"
-    with workspace.locked(tmp_path):
-        assert (
-            "Another run"
-            in subprocess.run(
-                [sys.executable, "-c", code, tmp_path], capture_output=True, text=True
-            ).stderr
-        )
-    assert subprocess.run([sys.executable, "-c", code, tmp_path]).returncode == 0
 
 
 def test_divergence_stops_the_run(data, tmp_path):
@@ -113,7 +98,7 @@ def test_divergence_stops_the_run(data, tmp_path):
 
 
 def test_a_run_at_chance_is_stopped_after_a_fair_try():
-    dog = watchdog.Watchdog([600] * 5, [1] * 5, heads=1.6)
+    dog = watchdog.Watchdog(SINGLE, np.eye(5)[np.arange(3000) % 5], np.ones(3000), heads=1.6)
     dog.set_params({"steps": 100})
     logs = {"accuracy": 0.21, "val_accuracy": 0.2, "loss": 2.57, "val_loss": 2.57}
     dog.on_epoch_end(1, logs)

@@ -10,13 +10,18 @@ import tensorflow as tf
 from keras import layers
 
 from keras_googlenet.compression.edits import folding
-from keras_googlenet.conversion.predictors import describe_keras
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.labels import LabelSource
-from keras_googlenet.graph.nodes import Graph, Node, build, read
+from keras_googlenet.core.spec import Hints
+from keras_googlenet.graph.adapting import describe, on_photos
+from keras_googlenet.graph.building import build
+from keras_googlenet.graph.graph import Graph, Node
+from keras_googlenet.graph.reading import read
 from keras_googlenet.images import decoding, framing
 from keras_googlenet.inference import crops
 from keras_googlenet.inference.prediction import Predictor
+from keras_googlenet.tasks import task_of
+from keras_googlenet.tasks.classification.confidence import plain_ending
 
 # A panorama is cut to this many times its short side, to bound memory.
 MAX_ASPECT = 3
@@ -58,10 +63,13 @@ class DenseEvaluation(Predictor):
         labels: LabelSource | None = None,
         scales: Sequence[int] | None = None,
     ) -> None:
-        self.size, self.labels = describe_keras(model, labels)
+        self.spec = describe(model, Hints(labels))
         self._zooms = crops.zooms(self.size, scales, crops.SCALES[150])
-        graph, open_size = to_convolutions(folding.simplify(read(model))), (None, None)
-        graph = dataclasses.replace(folding.to_probabilities(graph), size=open_size)  # type: ignore[arg-type]
+        graph, open_size = (
+            to_convolutions(folding.simplify(read(on_photos(model, self.spec)), self.spec)),
+            (None, None),
+        )
+        graph = dataclasses.replace(plain_ending(graph, task_of(self.spec)), size=open_size)  # type: ignore[arg-type]
         network = build(graph)
         # VGG's head is too large to freeze. A view and its mirror run together, which avoids
         # oneDNN's slow path for a batch of one.

@@ -1,101 +1,107 @@
-"""Exact passes that leave only what inference needs."""
+"""Exact edits that leave only what inference needs."""
 
 import numpy as np
-from keras import layers
+from keras import KerasTensor, layers, ops
 
-from keras_googlenet.core.errors import UsageError
-from keras_googlenet.graph.nodes import Graph, Node
+from keras_googlenet.core.spec import PROBABILITIES, ModelSpec
+from keras_googlenet.graph.endings import LOGITS, is_idle, split_ending
+from keras_googlenet.graph.graph import Graph, Node
+from keras_googlenet.graph.reading import graft
+from keras_googlenet.tasks import task_of
 
-PROBABILITIES = "probabilities"
-NOISE = (layers.Dropout, layers.GaussianNoise, layers.GaussianDropout, layers.AlphaDropout)
-
-
-def simplify(graph: Graph) -> Graph:
-    """Runs every exact pass. The result ends in logits, which is what the other passes expect."""
-    return to_logits(fuse_activations(fold_batch_norm(drop_idle_flatten(drop_noise(graph)))))
+# A model with one of these is taken to scale its own pixels.
+SCALING = ("Rescaling", "Normalization", "Lambda", "Divide", "TrueDivide")
 
 
-def drop_noise(graph: Graph) -> Graph:
-    """Removes dropout and Keras's random augmentation layers, which do nothing at inference."""
-    for node in graph.nodes:
-        stock = node.kind.__module__.startswith("keras.")
-        augments = (
-            stock and node.kind.__name__.startswith("Rand") and node.kind is not layers.RandomCrop
-        )
-        if augments or issubclass(node.kind, NOISE):
-            graph = graph.bypass(node.name)
+def simplify(graph: Graph, spec: ModelSpec | None = None) -> Graph:
+    """Runs every exact edit. The result ends in logits, which is what the other edits expect.
+
+    Only a graph whose layers do not show its ending needs its `spec`.
+    """
+    graph = to_logits(graph, spec)
+    return fuse_activations(fold_batch_norm(split_separable(drop_idle(graph))))
+
+
+def drop_idle(graph: Graph) -> Graph:
+    """Removes dropout, augmentation and all else that does nothing at inference."""
+    for name in [node.name for node in graph.nodes if is_idle(graph, node)]:
+        graph = graph.bypass(name)
     return graph
 
 
-def drop_idle_flatten(graph: Graph) -> Graph:
-    """Removes a `Flatten` of what is flat already, which would tie the graph to one input size."""
-    for node in graph.nodes:
-        if node.kind is layers.Flatten and len(graph.shapes[graph[node.name].inputs[0]]) == 1:
-            graph = graph.bypass(node.name)
+def split_separable(graph: Graph) -> Graph:
+    """Makes each separable convolution a depthwise and an ordinary one, which edits know."""
+    for node in [node for node in graph.nodes if node.kind is layers.SeparableConv2D]:
+        settings, (depthwise, *pointwise) = node.config, node.weights
+        spatial = ("kernel_size", "strides", "padding", "depth_multiplier", "dilation_rate")
+        mixing = ("filters", "activation", "use_bias")
+        layout = {"data_format": settings["data_format"]}
+        first = layers.DepthwiseConv2D(
+            **{key: settings[key] for key in spatial}, **layout, use_bias=False, name=node.name
+        )
+        second = layers.Conv2D(
+            **{key: settings[key] for key in mixing},
+            **layout,
+            kernel_size=1,
+            name=f"{node.name}_mix",
+        )
+        graph = graph.update(Node.of(first, graph[node.name].inputs, [depthwise]))
+        graph = graph.insert_after(node.name, Node.of(second, [node.name], pointwise))
     return graph
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
     """Merges each batch norm into the linear layer before it."""
+    shapes = graph.shapes
     for name in [
         node.name for node in graph.nodes if issubclass(node.kind, layers.BatchNormalization)
     ]:
         norm, source = graph[name], _linear_source(graph, name)
-        if source is None or norm.config["axis"] not in (-1, source.kernel.ndim - 1):
+        if source is None or norm.config["axis"] not in (-1, len(shapes[name])):
             continue
         weights = iter(norm.weights)
         gamma = next(weights) if norm.config["scale"] else 1.0
         beta = next(weights) if norm.config["center"] else 0.0
         mean, variance = next(weights), next(weights)
         scale = gamma / np.sqrt(variance + norm.config["epsilon"])
-        depthwise = source.kind is layers.DepthwiseConv2D
-        kernel = source.kernel * (scale.reshape(source.kernel.shape[2:]) if depthwise else scale)
-        graph = graph.update(
-            source.with_weights(kernel, (source.bias - mean) * scale + beta)
-        ).bypass(name)
+        graph = graph.update(source.scaled(scale, beta - mean * scale)).bypass(name)
     return graph
 
 
 def fuse_activations(graph: Graph) -> Graph:
-    """Makes each plain ReLU layer the activation of the linear layer before it."""
+    """Makes each ReLU or ReLU6 layer the activation of the linear layer before it."""
     for node in graph.nodes:
-        if node.kind is layers.ReLU:
-            plain = not any(
-                node.config[key] for key in ("max_value", "negative_slope", "threshold")
-            )
-        else:
-            plain = node.kind is layers.Activation and node.activation == "relu"
-        if plain and (source := _linear_source(graph, node.name)):
-            graph = graph.update(source.configure(activation="relu")).bypass(node.name)
+        function = node.activation if node.kind is layers.Activation else None
+        if node.kind is layers.ReLU and not any(
+            map(node.config.get, ("negative_slope", "threshold"))
+        ):
+            function = {None: "relu", 6: "relu6"}.get(node.config["max_value"])
+        if function in ("relu", "relu6") and (source := _linear_source(graph, node.name)):
+            graph = graph.update(source.configure(activation=function)).bypass(node.name)
     return graph
 
 
-def to_logits(graph: Graph) -> Graph:
-    """Takes the final softmax off. A graph that ends in a linear layer has logits already."""
-    last = graph.output
-    if last.kind is layers.Softmax or (
-        last.kind is layers.Activation and last.activation == "softmax"
-    ):
-        return graph.bypass(last.name)
-    if last.activation in ("softmax", "linear"):
-        return graph.update(last.configure(activation="linear"))
-    raise UsageError(
-        f"The model must end in a softmax or in logits, one a class. It ends in {last.name!r} "
-        f"({last.activation or last.kind.__name__}). Add keras.layers.Dense(classes, 'softmax')."
-    )
+def to_logits(graph: Graph, spec: ModelSpec | None) -> Graph:
+    """Returns a graph that gives one flat row of logits, one for each label."""
+    graph, ending = split_ending(graph)
+    if len(graph.shapes[graph.output.name]) > 1:
+        graph = graph.insert_after(graph.output.name, layers.Flatten(name="flat_logits"))
+    alone = graph.shapes[graph.output.name] == (1,)
+    hidden = ending is None and spec is not None and spec.outputs == PROBABILITIES
 
+    def logits(x: KerasTensor) -> KerasTensor:
+        if hidden:  # Its own layers give probabilities, so the activation has to be undone.
+            odds = alone or (spec and task_of(spec).activation == "sigmoid")
+            x = ops.log(x + 1e-7) - ops.log(1 - x + 1e-6) if odds else ops.log(x + 1e-7)
+        return layers.Concatenate()([x * -0.5, x * 0.5]) if alone else x
 
-def to_probabilities(graph: Graph) -> Graph:
-    """Puts the softmax back on a graph that ends in logits."""
-    name = PROBABILITIES + "_" * (PROBABILITIES in graph.by_name)
-    return graph.insert_after(graph.output.name, layers.Softmax(name=name))
+    return graft(graph, LOGITS, logits)
 
 
 def _linear_source(graph: Graph, name: str) -> Node | None:
     """Returns the layer that feeds `name` and nothing else, if it has no activation of its own."""
     source = graph.by_name.get(graph[name].inputs[0])
-    if source is None or source.kind not in (layers.Conv2D, layers.DepthwiseConv2D, layers.Dense):
+    if source is None or not (source.is_affine or source.is_depthwise):
         return None
-    return (
-        source if source.activation == "linear" and len(graph.consumers(source.name)) == 1 else None
-    )
+    alone = len(graph.consumers(source.name)) == 1
+    return source if alone and source.activation == "linear" else None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from keras_googlenet.graph.nodes import Graph, Node
+from keras_googlenet.graph.graph import Graph, Node
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,8 +24,8 @@ def factor(node: Node, column_covariance: np.ndarray, gradient: np.ndarray) -> F
     # Neighbouring columns are taken to be as alike as neighbouring rows were measured to be.
     alike = np.einsum("icjc->ij", column_covariance.reshape(height, inputs, height, inputs))
     alike = alike / max(alike.diagonal().mean(), 1e-30) if height == width else np.eye(width)
-    left = _root(column_covariance)
-    right = np.kron(_root(alike), _root(gradient))
+    left = root(column_covariance)
+    right = np.kron(root(alike), root(gradient))
     weighted = left.T @ matrix
     vectors, values, _ = np.linalg.svd(weighted @ right, full_matrices=False)
     columns = np.linalg.solve(left.T, vectors).reshape(height, 1, inputs, -1)
@@ -52,6 +52,7 @@ def split(graph: Graph, ranks: Mapping[str, int], factors: Mapping[str, Factors]
     return graph.with_nodes(nodes)
 
 
-def _root(covariance: np.ndarray) -> np.ndarray:
+def root(covariance: np.ndarray) -> np.ndarray:
+    """Returns a Cholesky factor that is far enough from singular to be inverted in float32."""
     ridge = 1e-4 * covariance.diagonal().mean() + 1e-20
     return np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))

@@ -12,8 +12,10 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_googlenet.graph.channels import readers
-from keras_googlenet.graph.nodes import Graph, Node, Slot, build
+from keras_googlenet.compression.recovery.imitation import imitate
+from keras_googlenet.graph.building import build
+from keras_googlenet.graph.channels import readers, scale_inputs
+from keras_googlenet.graph.graph import Graph, Node, Slot
 from keras_googlenet.models.layers import LocalResponseNormalization
 from keras_googlenet.training.compiling import cosine_schedule
 from keras_googlenet.training.hardware import compute_policy
@@ -78,11 +80,8 @@ def _swap(graph: Graph, name: str, photos: np.ndarray, gated: bool) -> Graph | N
     gain *= 1 + gated * math.exp(-GATE_BIAS)
     radius = graph[name].config["radius"]
     graph = without.insert_after(place, layers.Activation("tanh", name=name))
-    graph = graph.update(producer.with_weights(producer.kernel / knee, producer.bias / knee))
-    for reader, offset in found:
-        kernel = graph[reader].kernel.copy()
-        kernel[..., offset : offset + len(gain), :] *= gain[:, None]
-        graph = graph.update(graph[reader].with_weights(kernel, graph[reader].bias))
+    graph = graph.update(producer.scaled(1 / knee))
+    graph = scale_inputs(graph, found, gain)
     if not gated:
         return graph
     # The gate must learn on the range that int8 will leave it.
@@ -119,9 +118,7 @@ def _add_gate(graph: Graph, name: str, radius: int) -> Graph:
     )
     add(layers.Activation("sigmoid", name=f"{name}_gate"))
     added.append(product("gated", name, added[-1].name))
-    graph = graph.insert_after(name, layers.Identity(name=added[-1].name))
-    at = graph.nodes.index(graph[added[-1].name])
-    return graph.with_nodes((*graph.nodes[:at], *added, *graph.nodes[at + 1 :]))
+    return graph.insert_after(name, *added)
 
 
 def _fit_tanh(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,9 +143,7 @@ def _train_stem(
         linear = source.update(
             *(source[name].configure(activation="leaky_relu") for name in judges)
         )
-        needed = {node.name for name in judges for node in linear.until(name).nodes}
-        part = linear.with_nodes(node for node in linear.nodes if node.name in needed)
-        model = build(part.resized((side, side)), judges, compute_policy())
+        model = build(linear.until(*judges).resized((side, side)), compute_policy())
         outputs = [keras.ops.cast(output, "float32") for output in model.outputs]
         return keras.Model(model.input, keras.ops.concatenate(outputs, -1))
 
@@ -161,14 +156,11 @@ def _train_stem(
             patches = windows[tuple(random.integers(n, size=BATCH) for n in windows.shape[:4])]
             yield patches, teacher.predict_on_batch(patches)
 
-    student.compile(ConvMuon(cosine_schedule(RATE, steps), ADAM_SHARE), "mse", jit_compile=False)
-    student.fit(
-        batches(),
-        steps_per_epoch=steps,
-        shuffle=False,
-        verbose=0,
-        callbacks=[Progress("Removing LRN")],
+    optimizer, loss = (
+        ConvMuon(cosine_schedule(RATE, steps), ADAM_SHARE),
+        keras.losses.mean_squared_error,
     )
+    imitate(student, batches(), steps, optimizer, loss, [Progress("Removing LRN")])
     return graph.with_weights_of(student)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_googlenet.compression.edits import low_rank, pruning, sensitivity
 from keras_googlenet.graph.channels import readers
-from keras_googlenet.graph.nodes import Graph
+from keras_googlenet.graph.graph import Graph
 
 STEP = 8
 MAX_SHRINK = 8  # A layer keeps at least an eighth of its channels.
@@ -32,9 +32,9 @@ class Planner:
 
     def __init__(self, graph: Graph, statistics: Mapping[str, sensitivity.Sensitivity]) -> None:
         self.graph, self.statistics = graph, statistics
-        self._readers = readers(graph, through_activations=True)
+        self._readers = readers(graph, for_removal=True)
         self.readers = {
-            name: [reader.name for reader in found]
+            name: [reader.name for reader in found if graph[reader.name].is_affine]
             for name, found in self._readers.items()
             if name in self.statistics
         }

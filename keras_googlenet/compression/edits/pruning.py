@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_googlenet.compression.edits.sensitivity import Sensitivity
 from keras_googlenet.graph.channels import readers
-from keras_googlenet.graph.nodes import Graph
+from keras_googlenet.graph.graph import Graph
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +42,9 @@ def prune(
     graph: Graph, keep: Mapping[str, np.ndarray], statistics: Mapping[str, Sensitivity]
 ) -> Graph:
     """Keeps only the given output channels of the named layers."""
-    all_readers = readers(graph, through_activations=True)
-    linear = readers(graph)
+    all_readers = readers(graph, for_removal=True)
+    direct = readers(graph)
+    linear = {name for name in keep if all_readers[name] == direct.get(name)}
     # Later channels go first, so that the offsets of earlier ones still hold.
     edits = sorted(
         ((r.offset, r.name, name) for name in keep for r in all_readers[name]), reverse=True
@@ -53,6 +54,11 @@ def prune(
     }
     for offset, reader, name in edits:
         node, (mix, constant) = graph[reader], recipes[name]
+        if node.is_depthwise:
+            gone = offset + np.setdiff1d(np.arange(len(constant)), keep[name])
+            kernel, bias = np.delete(node.kernel, gone, -2), np.delete(node.bias, gone)
+            graph = graph.update(node.with_weights(kernel, bias))
+            continue
         before, block, after = np.split(node.kernel, [offset, offset + len(constant)], axis=-2)
         bias = node.bias + (constant @ block).reshape(-1, node.width).sum(0)
         graph = graph.update(

@@ -9,7 +9,9 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from keras_googlenet.graph.nodes import Graph, Node, build
+from keras_googlenet.graph.building import build
+from keras_googlenet.graph.graph import Graph, Node
+from keras_googlenet.tasks.task import Task
 
 BATCH = 8
 PHOTOS = 96
@@ -57,21 +59,18 @@ def _measurable(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes[:-1] if node.is_affine and node.width <= MAX_WIDTH]
 
 
-def measure(graph: Graph, photos: np.ndarray, seed: int = 0) -> dict[str, Sensitivity]:
+def measure(graph: Graph, task: Task, photos: np.ndarray, seed: int = 0) -> dict[str, Sensitivity]:
     """Returns statistics for each convolution and dense layer of a graph that ends in logits."""
     nodes = _measurable(graph)
     names = {graph.output.name} | {name for node in nodes for name in (node.name, *node.inputs)}
-    model = build(graph, sorted(names))
+    model = build(dataclasses.replace(graph, heads=tuple(sorted(names))))
 
     @tf.function(autograph=False)
     def moments(pixels: tf.Tensor, noise: tf.Tensor) -> dict[str, list[tf.Tensor]]:
         with tf.GradientTape() as tape:
             maps = model(pixels)
             logits = maps[graph.output.name]
-            # A random direction whose covariance is the softmax's Fisher information.
-            soft = tf.nn.softmax(logits / TEMPERATURE)
-            probe = tf.sqrt(soft) * noise
-            probe -= soft * tf.reduce_sum(probe, 1, keepdims=True)
+            probe = task.fisher_direction(logits / TEMPERATURE, noise)
             score = tf.reduce_sum(tf.stop_gradient(probe) * logits)
         gradients = tape.gradient(score, {node.name: maps[node.name] for node in nodes})
         return {
@@ -79,7 +78,7 @@ def measure(graph: Graph, photos: np.ndarray, seed: int = 0) -> dict[str, Sensit
             for node in nodes
         }
 
-    random = np.random.default_rng(seed)
+    random, photos = np.random.default_rng(seed), photos[:PHOTOS]
     batches = np.resize(photos, (-(-len(photos) // BATCH), BATCH, *photos.shape[1:]))
     totals = None
     for batch in batches:

@@ -1,13 +1,16 @@
 """Prepares activations for int8, which gives all of a tensor's channels one shared range."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import scipy.fft
 from keras import layers
 
-from keras_googlenet.graph.channels import is_tanh, readers
-from keras_googlenet.graph.nodes import Graph, build
+from keras_googlenet.compression.edits.low_rank import root
+from keras_googlenet.graph.building import build
+from keras_googlenet.graph.channels import is_tanh, readers, scale_inputs
+from keras_googlenet.graph.graph import Graph
 
 BATCH = 8
 TOP = 6.0
@@ -21,7 +24,7 @@ def layer_outputs(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Yields the named nodes' outputs, a few photos at a time."""
     if names:
-        model = build(graph, names)
+        model = build(dataclasses.replace(graph.until(*names), heads=tuple(names)))
         for start in range(0, len(photos), BATCH):
             yield from model.predict_on_batch(photos[start : start + BATCH]).items()
 
@@ -30,12 +33,7 @@ def rescale_channels(graph: Graph, scales: Mapping[str, np.ndarray]) -> Graph:
     """Multiplies layers' channels by positive factors that their readers divide out. Exact."""
     found = readers(graph)
     for name, scale in scales.items():
-        node = graph[name]
-        graph = graph.update(node.with_weights(node.kernel * scale, node.bias * scale))
-        for reader, offset in found[name]:
-            kernel = graph[reader].kernel.copy()
-            kernel[..., offset : offset + len(scale), :] /= scale[:, None]
-            graph = graph.update(graph[reader].with_weights(kernel, graph[reader].bias))
+        graph = scale_inputs(graph.update(graph[name].scaled(scale)), found[name], 1 / scale)
     return graph
 
 
@@ -80,20 +78,15 @@ def _spread_stem(graph: Graph, photos: np.ndarray) -> Graph:
     (second,), width = found, first.width
     maps = np.concatenate([maps for _, maps in layer_outputs(graph, [first.name], photos)])
     rows = maps.reshape(-1, width).astype(float)
-    root = np.linalg.cholesky(_padded(rows.T @ rows))
-    effects = root.T @ np.moveaxis(second.kernel, -2, 0).reshape(width, -1)
-    worth, directions = np.linalg.eigh(_padded(effects @ effects.T))
-    mix = np.linalg.solve(root.T, directions * worth**0.25)
+    spread = root(rows.T @ rows).T
+    effects = spread @ np.moveaxis(second.kernel, -2, 0).reshape(width, -1)
+    directions, worth, _ = np.linalg.svd(root(effects @ effects.T))
+    mix = np.linalg.solve(spread, directions * worth**0.5)
     mix = scipy.fft.dct(mix / np.linalg.norm(mix, 2), 4, norm="ortho")
     return graph.update(
         first.with_weights(first.kernel @ mix, first.bias @ mix),
         second.with_weights(np.linalg.inv(mix) @ second.kernel, second.bias),
     )
-
-
-def _padded(square: np.ndarray) -> np.ndarray:
-    """Keeps a covariance far enough from singular for its root to be inverted in float32."""
-    return square + (1e-5 * square.diagonal().mean() + 1e-20) * np.eye(len(square))
 
 
 def _feeds_only_tanh(graph: Graph, name: str) -> bool:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from keras_googlenet.compression.quantization.equalization import layer_outputs
-from keras_googlenet.graph.nodes import Graph
+from keras_googlenet.compression.quantization.weight_levels import INT8_PEAK, channel_peaks
+from keras_googlenet.graph.graph import Graph
 
 
 def activation_ranges(graph: Graph, photos: np.ndarray) -> dict[str, tuple[float, float]]:
@@ -28,7 +29,9 @@ def rounding_errors(graph: Graph, photos: np.ndarray) -> dict[str, float]:
         kernel = graph[name].kernel.reshape(-1, graph[name].width)
         low, high = ranges[name]
         errors[name] = float(
-            np.hypot(_noise(maps, (high - low) / 255), _noise(kernel, abs(kernel).max(0) / 127))
+            np.hypot(
+                _noise(maps, (high - low) / 255), _noise(kernel, channel_peaks(kernel) / INT8_PEAK)
+            )
         )
     return dict(sorted(errors.items(), key=lambda item: -item[1]))
 

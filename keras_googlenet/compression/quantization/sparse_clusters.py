@@ -9,6 +9,7 @@ import functools
 import numpy as np
 
 from keras_googlenet.compression.edits import sensitivity
+from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.quantization.weight_levels import (
     INT8_PEAK,
     channel_peaks,
@@ -16,7 +17,8 @@ from keras_googlenet.compression.quantization.weight_levels import (
     round_kernel,
 )
 from keras_googlenet.compression.recovery.refitting import refit
-from keras_googlenet.graph.nodes import Graph
+from keras_googlenet.graph.graph import Graph
+from keras_googlenet.tasks.task import Task
 
 # Smaller layers add little to a download, and suffer most from losing weights.
 LARGE_LAYER = 4096
@@ -33,14 +35,13 @@ def large_layers(graph: Graph) -> list[str]:
     return [name for name, size in sizes.items() if size >= least.get(name, LARGE_LAYER)]
 
 
-def constrain(
-    graph: Graph, photos: np.ndarray, sparsity: float | None, clusters: int | None, seed: int = 0
-) -> Graph:
+def constrain(graph: Graph, task: Task, photos: np.ndarray, options: ExportOptions) -> Graph:
     """Zeroes a share of each large layer's weights, and leaves the rest `clusters` values.
 
     Layers go in order, so each one also corrects the errors of those before it.
     """
-    statistics = sensitivity.measure(graph, photos[: sensitivity.PHOTOS], seed) if sparsity else {}
+    sparsity, clusters, seed = options.sparsity, options.clusters, options.seed
+    statistics = sensitivity.measure(graph, task, photos, seed) if sparsity else {}
 
     def limit(name: str, kernel: np.ndarray, gram: np.ndarray | None) -> np.ndarray:
         if sparsity:

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import layers
@@ -17,32 +17,18 @@ from keras_googlenet.compression.quantization import sparse_clusters
 from keras_googlenet.compression.quantization.layer_noise import activation_ranges
 from keras_googlenet.compression.quantization.weight_levels import INT8_PEAK, channel_peaks
 from keras_googlenet.core.errors import CheckError
-from keras_googlenet.graph.nodes import INPUT, Graph
+from keras_googlenet.graph.graph import INPUT, Graph
 
 STEPS = 120
 INT8_RATE, RATE = 2e-5, 2e-4
+# This process holds all of any GPU's memory, so the child keeps to the CPU.
+CHILD_SETTINGS = {"TF_USE_LEGACY_KERAS": "1", "CUDA_VISIBLE_DEVICES": "-1"}
 WINDOW = ("pool_size", "strides", "padding")
+CONVOLUTION = ("kernel_size", "strides", "padding", "dilation_rate", "activation", "use_bias")
 # The layers that both Keras versions have, and the settings that mean the same in both.
 SHARED_SETTINGS = {
-    "Conv2D": (
-        "filters",
-        "kernel_size",
-        "strides",
-        "padding",
-        "dilation_rate",
-        "groups",
-        "activation",
-        "use_bias",
-    ),
-    "DepthwiseConv2D": (
-        "kernel_size",
-        "strides",
-        "padding",
-        "dilation_rate",
-        "depth_multiplier",
-        "activation",
-        "use_bias",
-    ),
+    "Conv2D": (*CONVOLUTION, "filters", "groups"),
+    "DepthwiseConv2D": (*CONVOLUTION, "depth_multiplier"),
     "Dense": ("units", "activation", "use_bias"),
     "MaxPooling2D": WINDOW,
     "AveragePooling2D": WINDOW,
@@ -59,8 +45,13 @@ SHARED_SETTINGS = {
     "Multiply": (),
 }
 
-# Pixels, and the logits to give for them.
-Lessons = tuple[np.ndarray, np.ndarray]
+
+class Lessons(NamedTuple):
+    """Pixels, and the logits to give for them."""
+
+    task: str
+    pixels: np.ndarray
+    logits: np.ndarray
 
 
 def unsupported_layers(graph: Graph) -> list[str]:
@@ -69,10 +60,13 @@ def unsupported_layers(graph: Graph) -> list[str]:
         for n in graph.nodes
         if n.kind.__name__ not in SHARED_SETTINGS
         or not n.kind.__module__.startswith("keras.src.layers")
+        or n.config.get("data_format") == "channels_first"
     ]
 
 
-def train_for_int8(graph: Graph, lessons: Lessons, options: ExportOptions) -> Graph:
+def train_for_int8(
+    graph: Graph, lessons: Lessons, calibration: np.ndarray, options: ExportOptions
+) -> Graph:
     """Trains with weights and outputs rounded as LiteRT will round them.
 
     Raises:
@@ -80,7 +74,7 @@ def train_for_int8(graph: Graph, lessons: Lessons, options: ExportOptions) -> Gr
     """
     if unsupported := unsupported_layers(graph):
         raise CheckError(f"--qat cannot train the layers {unsupported}. Export without it.")
-    ranges = activation_ranges(graph, lessons[0])
+    ranges = activation_ranges(graph, calibration)
     return _train(graph, lessons, options, {"ranges": ranges, "rate": INT8_RATE})
 
 
@@ -100,8 +94,7 @@ def _with_unit_peaks(graph: Graph, peaks: Mapping[str, np.ndarray]) -> Graph:
         node = graph[name]
         graph = graph.insert_after(name, layers.Activation(node.activation, name=f"{name}_after"))
         graph = graph.insert_after(name, layers.Rescaling(peak.tolist(), name=f"{name}_peaks"))
-        scaled = node.with_weights(node.kernel / peak, node.bias / peak)
-        graph = graph.update(scaled.configure(activation="linear"))
+        graph = graph.update(node.scaled(1 / peak).configure(activation="linear"))
     return graph
 
 
@@ -120,6 +113,7 @@ def _train(graph: Graph, lessons: Lessons, options: ExportOptions, job: dict[str
 
 def _run_twin(graph: Graph, lessons: Lessons, options: ExportOptions, job: dict[str, Any]) -> Graph:
     job = job | {
+        "task": lessons.task,
         "input": INPUT,
         "size": graph.size,
         "nodes": [
@@ -137,18 +131,21 @@ def _run_twin(graph: Graph, lessons: Lessons, options: ExportOptions, job: dict[
     }
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "job.json").write_text(json.dumps(job))
+        (folder / "job.json").write_text(json.dumps(job), "utf-8")
         arrays: dict[str, Any] = {
             f"{n.name}.{i}": w for n in graph.nodes for i, w in enumerate(n.weights)
         }
         np.savez(folder / "weights.npz", **arrays)
-        np.save(folder / "pixels.npy", lessons[0])
-        np.save(folder / "logits.npy", lessons[1])
+        np.save(folder / "pixels.npy", lessons.pixels)
+        np.save(folder / "logits.npy", lessons.logits)
         child = subprocess.run(
-            [sys.executable, "-P", str(Path(__file__).with_name("tfmot_process.py")), scratch],
-            env=os.environ | {"TF_USE_LEGACY_KERAS": "1"},
+            [sys.executable, "-P", "-m", f"{__package__}.tfmot_process", scratch],
+            env=os.environ
+            | CHILD_SETTINGS
+            | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             capture_output=True,
-            text=True,
+            encoding="utf-8",
+            errors="replace",
             check=False,
         )
         if child.returncode:

@@ -1,7 +1,7 @@
 """The child process that trains a Keras 2 twin of a graph with tensorflow-model-optimization.
 
 That library rejects Keras 3 models, and importing it changes `tf.keras` for a whole program, so
-only `tfmot_jobs.py` runs this, as `python tfmot_process.py FOLDER`.
+only `tfmot_jobs.py` runs this, on a folder that holds the job.
 """
 
 import json
@@ -14,6 +14,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_model_optimization as tfmot
 import tf_keras
+
+from keras_googlenet.compression.recovery.imitation import imitate
+from keras_googlenet.tasks import TASKS
 
 BATCH = 16
 # Softens confident answers, which would otherwise teach little.
@@ -108,12 +111,6 @@ def cluster(layer: Any, job: Job) -> Any:
     return wrapper
 
 
-def imitation_loss(wanted: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    return tf.nn.softmax_cross_entropy_with_logits(
-        tf.nn.softmax(wanted / TEMPERATURE), logits / TEMPERATURE
-    )
-
-
 def train(
     job: Job,
     weights: Weights,
@@ -139,17 +136,16 @@ def train(
     pixels, targets = np.load(folder / "pixels.npy"), np.load(folder / "logits.npy")
     chosen = np.resize(np.arange(len(pixels)), (job["steps"], BATCH))
     rate = tf_keras.optimizers.schedules.CosineDecay(job["rate"], job["steps"])
-    model.compile(tf_keras.optimizers.legacy.Adam(rate), imitation_loss)
+    task, optimizer = TASKS[job["task"]], tf_keras.optimizers.legacy.Adam(rate)
     batches = (
-        (pixels[rows].astype(np.float32), targets[rows])
+        (pixels[rows].astype(np.float32), task.activate(targets[rows] / TEMPERATURE))
         for rows in np.concatenate([chosen[:1], chosen])
     )
-    model.fit(
-        batches,
-        steps_per_epoch=job["steps"],
-        verbose=0,
-        callbacks=[sparsity.UpdatePruningStep()],
-    )
+
+    def loss(wanted: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        return task.imitation_loss(wanted, logits / TEMPERATURE)
+
+    imitate(model, batches, job["steps"], optimizer, loss, [sparsity.UpdatePruningStep()])
     stripped = strip(model)
     if stripped is None:
         return {name: [variable.numpy() for variable in layers[name][1]] for name in weights}
@@ -157,7 +153,7 @@ def train(
 
 
 def main(folder: Path) -> None:
-    job = json.loads((folder / "job.json").read_text())
+    job = json.loads((folder / "job.json").read_bytes())
     tf_keras.utils.set_random_seed(job["seed"])
     with np.load(folder / "weights.npz") as stored:
         weights = {

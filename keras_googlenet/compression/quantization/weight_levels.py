@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from keras_googlenet.compression.recovery.refitting import refit
-from keras_googlenet.graph.nodes import Graph
+from keras_googlenet.graph.graph import Graph
 
 INT8_PEAK = 127
 

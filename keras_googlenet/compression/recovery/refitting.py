@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 import tensorflow as tf
 
-from keras_googlenet.graph.nodes import INPUT, Graph, Node
+from keras_googlenet.graph.graph import INPUT, Graph, Node
 
 BATCH = 32
 SAMPLES = 16_000
@@ -107,7 +107,7 @@ class _Walk:
             self._layers[index] = layer = node.create()
             if node.weights:
                 node.call(layer, [keras.KerasTensor(source.shape) for source in sources])
-                layer.set_weights(node.weights)
+            node.load(layer)
         maps[node.name] = node.call(self._layers[index], sources)
         for name in {name for name in node.inputs if self._last_use[name] == index}:
             del maps[name]

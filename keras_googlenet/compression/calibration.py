@@ -1,0 +1,51 @@
+"""Gives the chosen model honest probabilities, and has it notice photos that it does not know."""
+
+import dataclasses
+
+import numpy as np
+
+from keras_googlenet.compression.candidates import Candidate, Judge
+from keras_googlenet.conversion.metadata import add_metadata
+from keras_googlenet.conversion.tflite import attach_tail, convert_body
+from keras_googlenet.core.progress import logger
+from keras_googlenet.core.spec import ModelSpec
+from keras_googlenet.graph.graph import Graph
+from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.tasks.classification import confidence
+
+FITTED_PHOTOS = 2000
+
+
+def can_calibrate(judge: Judge) -> bool:
+    """Photos of only some classes would make all the others look unfamiliar."""
+    taught = (judge.data.marks(judge.data.splits["train"]) > 0).any(0).all()
+    return bool(taught and judge.data.labelled("validation"))
+
+
+def calibrate(candidate: Candidate, judge: Judge) -> tuple[Candidate, Graph, ModelSpec]:
+    """Returns the candidate with a new file, the float graph of that, and their spec.
+
+    All is fitted on the quantized body's own numbers. The body is that of the candidate, so its
+    comparisons still hold.
+    """
+    logger.info("Calibrating")
+    graph, data, task = candidate.graph, judge.data, judge.task
+    measuring = confidence.measuring_ending(graph)
+    body = convert_body(measuring, judge.quantization, judge.samples.calibration(graph.size))
+    columns = tuple(map(str, range(measuring.shapes[measuring.output.name][0])))
+    reader = add_metadata(attach_tail(body, measuring), data.spec.replace(labels=columns))
+    (taught, taught_features), (logits, features) = (
+        np.split(data.answers(Classifier(reader), photos), [len(data.labels)], 1)
+        for photos in (data.typical(FITTED_PHOTOS), judge.photos)
+    )
+    temperature = confidence.fit_temperature(task, logits, judge.marks)
+    answers = task.activate(logits / temperature)
+    spec = data.spec.replace(size=graph.size, thresholds=task.thresholds(answers, judge.marks))
+
+    known = confidence.Familiarity.fit(taught_features, task.activate(taught / temperature))
+    distances = known.distances(features, answers)
+    edge = np.quantile(distances, task.familiar_share, method="higher")
+    known = dataclasses.replace(known, scale=1 / max(edge, 1e-9))
+    whole = confidence.guarded_ending(graph, task, temperature, known)
+    final = Candidate.of(graph, attach_tail(body, whole), candidate.steps, spec)
+    return dataclasses.replace(candidate, content=final.content, macs=final.macs), whole, spec

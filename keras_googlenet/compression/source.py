@@ -1,0 +1,143 @@
+"""Takes a model as the user has it to a graph on raw pixels, and proves that nothing changed."""
+
+import dataclasses
+
+import keras
+import numpy as np
+
+from keras_googlenet.compression.edits import folding
+from keras_googlenet.compression.options import ExportOptions
+from keras_googlenet.conversion.predictors import KerasPredictor
+from keras_googlenet.core.errors import CheckError
+from keras_googlenet.core.labels import LabelSource
+from keras_googlenet.core.pixels import COMMON_RANGES, RAW
+from keras_googlenet.core.progress import logger
+from keras_googlenet.core.spec import PROBABILITIES, Hints, ModelSpec
+from keras_googlenet.data.history import remembering
+from keras_googlenet.graph.adapting import describe, on_photos
+from keras_googlenet.graph.building import build
+from keras_googlenet.graph.endings import ANSWER
+from keras_googlenet.graph.graph import Graph
+from keras_googlenet.graph.reading import read
+from keras_googlenet.images.probes import draw_pictures
+from keras_googlenet.models import catalog
+from keras_googlenet.models.storage import carried_spec
+from keras_googlenet.tasks import task_of
+from keras_googlenet.tasks.classification.confidence import plain_ending
+from keras_googlenet.training.dataset import Dataset
+
+PROBES = 16
+RANGE_PHOTOS = 128
+# The mean over photos of the largest change in a probability that rounding explains.
+FLOAT_TOLERANCE, HALF_TOLERANCE = 1e-3, 0.03
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A model that is about to be compressed.
+
+    Attributes:
+        trained: The model itself, with its own spec.
+        graph: The same function, from raw pixels to logits.
+        whole: `graph` with the model's own ending.
+        tolerance: How closely a float32 copy can follow the model.
+        range_assumed: Whether nothing has confirmed that it takes pixels of 0-255.
+    """
+
+    model: keras.Model
+    trained: KerasPredictor
+    graph: Graph
+    whole: Graph
+    tolerance: float
+    range_assumed: bool
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether it is an earlier export that flattens its answer to an unfamiliar photo."""
+        return len(self.whole.nodes) > len(self.graph.nodes) + 1
+
+    @property
+    def spec(self) -> ModelSpec:
+        """The spec of what is exported."""
+        return self.trained.spec.replace(outputs=PROBABILITIES, pixel_range=RAW)
+
+
+def open_source(
+    model: keras.Model,
+    data: Dataset | None,
+    labels: LabelSource | None,
+    options: ExportOptions,
+    name: object = None,
+) -> Source:
+    """Settles a model's spec, and reads it.
+
+    Args:
+        model: As the user has it. It is not changed.
+        data: The job's photos.
+        labels: The class names, in place of the model's own.
+        options: What else the user says about it.
+        name: Its file. Only a model without one takes its labels from the data.
+
+    Raises:
+        CheckError: If the graph does not answer as the model does.
+    """
+    default = data.spec.replace(labels=() if name else data.labels, seen=None) if data else None
+    hints = Hints(labels, options.framing, options.pixel_range)
+    spec = describe(model, hints, name or "The model", options.image_size, default)
+    spec = spec.replace(mirror=spec.mirror and options.mirror and (not data or data.spec.mirror))
+    if data and not name and data.was_trained_on:
+        spec = spec.replace(seen=remembering(spec.seen, data.labelled("train")))
+    assumed = not (options.pixel_range or carried_spec(model) or catalog.is_ours(model))
+    if assumed and data and (photos := data.labelled("validation")):
+        spec, assumed = _fitting_range(model, data.for_model(spec), len(photos)), False
+    given = read(on_photos(model, spec))
+    graph = folding.simplify(given, spec)
+    whole = plain_ending(graph, task_of(spec))
+    if guard := tuple(node for node in given.nodes if node.name.startswith(ANSWER)):
+        whole = graph.with_nodes(graph.nodes + guard)
+    half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in model._flatten_layers())
+    scales = any(node.kind.__name__ in folding.SCALING for node in given.nodes)
+    source = Source(
+        model,
+        KerasPredictor(model, spec),
+        graph,
+        whole,
+        HALF_TOLERANCE if half else FLOAT_TOLERANCE,
+        assumed and not scales,
+    )
+    pixels = data.for_model(spec).pixels(data.typical(PROBES), spec.size) if data else None
+    _require_same(source, draw_pictures(PROBES, spec.size) if pixels is None else pixels)
+    return source
+
+
+def mean_gap(first: np.ndarray, second: np.ndarray) -> float:
+    return float(abs(first - second).max(1).mean())
+
+
+def _require_same(source: Source, pixels: np.ndarray) -> None:
+    copy = KerasPredictor(build(source.whole), source.spec)
+    if not (gap := mean_gap(source.trained.run(pixels), copy.run(pixels))) <= source.tolerance:
+        raise CheckError(
+            f"A copy of the model gives other answers: its probabilities differ by {gap:.2g}. "
+            "Remove any layer that is random at inference, or that keeps state outside its "
+            "weights and its `get_config`."
+        )
+
+
+def _fitting_range(model: keras.Model, data: Dataset, count: int) -> ModelSpec:
+    """Returns the data's spec with the pixel range under which the model is clearly best."""
+    task, photos = task_of(data.spec), data.labelled("validation")[:: count // RANGE_PHOTOS + 1]
+    photos += [p for p in data.typical(max(RANGE_PHOTOS - len(photos), 0)) if p.labels is not None]
+    specs = [data.spec.replace(pixel_range=name) for name in COMMON_RANGES]
+    answers = {spec: data.answers(KerasPredictor(model, spec), photos) for spec in specs}
+    marks = data.marks(photos)
+    loss = {spec: task.log_loss(marks, answers[spec]).mean() for spec in specs}
+    change = {spec: task.compare(answers[spec], answers[specs[0]], marks) for spec in specs}
+    better = [spec for spec in specs if change[spec].drop > 3 * change[spec].error]
+    if not better:
+        return specs[0]
+    # Of those that are about as accurate, the one that the model knows fits the labels best.
+    most = max(change[spec].drop for spec in better)
+    best = min((s for s in better if change[s].drop > most - change[s].error), key=loss.__getitem__)
+    logger.warning("The labels show that the model takes --pixel-range %s", best.pixel_range)
+    return best
