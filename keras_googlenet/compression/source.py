@@ -131,7 +131,11 @@ def _fitting_range(model: keras.Model, data: Dataset, count: int) -> ModelSpec:
     specs = [data.spec.replace(pixel_range=name) for name in COMMON_RANGES]
     answers = {spec: data.answers(KerasPredictor(model, spec), photos) for spec in specs}
     marks = data.marks(photos)
-    loss = {spec: task.log_loss(marks, answers[spec]).mean() for spec in specs}
+    # Smoothed, since pixels that are far too large also give sure answers.
+    loss = {
+        spec: task.log_loss(0.98 * marks + 0.02 * marks.mean(), answers[spec]).mean()
+        for spec in specs
+    }
     change = {spec: task.compare(answers[spec], answers[specs[0]], marks) for spec in specs}
     better = [spec for spec in specs if change[spec].drop > 3 * change[spec].error]
     if not better:

@@ -7,9 +7,10 @@ import pytest
 
 from keras_googlenet.conversion import tflite
 from keras_googlenet.conversion.checks import count_partitions
+from keras_googlenet.graph.reading import read
 from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.flatbuffer import read_contents
-from tests.support import RUNTIMES, noise, randomize
+from tests.support import RUNTIMES, ended, noise, randomize
 
 PIXELS = noise(4, 8)
 OLD = """
@@ -30,7 +31,7 @@ def model():
     layers = keras.layers
     stack = [layers.Rescaling(1 / 255), layers.Conv2D(8, 3), layers.Dense(64), layers.Flatten()]
     stack += [layers.Dense(16, "relu", use_bias=False), layers.Dense(3)]
-    return randomize(keras.Sequential([keras.Input((8, 8, 3)), *stack]))
+    return ended(read(randomize(keras.Sequential([keras.Input((8, 8, 3)), *stack]))))
 
 
 def run(content):

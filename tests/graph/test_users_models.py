@@ -230,7 +230,7 @@ def test_a_copy_or_a_file_that_answers_otherwise_fails_the_export(tmp_path, monk
 def test_logits_get_the_loss_and_the_task_that_they_were_meant_for():
     nested = scaled(keras.Sequential([layers.Dense(3)]))
     kg.compile_model(nested)
-    assert nested.loss.from_logits
+    assert nested.loss.get_config()["from_logits"]
     nested.compile(loss=keras.losses.BinaryCrossentropy(from_logits=True))
     np.testing.assert_allclose(
         exported(nested).run(PICTURES), ops.sigmoid(nested(PICTURES)), atol=1e-4
@@ -271,14 +271,16 @@ image = keras.Input((24, 24, 3))
 x = layers.BatchNormalization()(layers.DepthwiseConv2D(3)(layers.Conv2D(8, 3)(image)))
 x = layers.Add()([x, layers.ReLU(6.0)(x)])
 base = keras.Model(image, layers.LeakyReLU(0.2)(x))
-base.set_weights([np.random.default_rng(0).uniform(-0.4 * (w.ndim > 1), 0.5, w.shape) for w in base.get_weights()])
+draw = np.random.default_rng(0).uniform
+base.set_weights([draw(-0.4 * (w.ndim > 1), 0.5, w.shape) for w in base.get_weights()])
 head = keras.Sequential([layers.Dense(3, "softmax", input_shape=(8,))])
 stacked = keras.Sequential([keras.Sequential([base, layers.GlobalAveragePooling2D()]), head])
 base.trainable = False
 x = keras.applications.resnet50.preprocess_input(image := keras.Input((24, 24, 3))) / 128
 wrapped = keras.Model(image, head(layers.GlobalAveragePooling2D()(base(x, training=False))))
 pictures = np.load("pictures.npy").astype("float32")
-for name, model, fed in (("stacked", stacked, pictures / 127.5 - 1), ("wrapped", wrapped, pictures)):
+scaled = pictures / 127.5 - 1
+for name, model, fed in (("stacked", stacked, scaled), ("wrapped", wrapped, pictures)):
     model.save(f"{name}.h5")
     np.save(f"{name}.npy", model(fed))
 keras.Sequential([keras.Input((24, 24, 3)), layers.Lambda(lambda x: x + 1)]).save("lambda.h5")
