@@ -2,8 +2,8 @@
 
     python tools/jobs.py DATA OUT [JOB...]
 
-DATA holds weights/bvlc_googlenet.onnx and the photo sets flowers, insects and imagenet. A job with
-a budget starts from a copy of the default flowers job's training, whose time is added.
+DATA holds weights/bvlc_googlenet.onnx and the photo sets flowers, grocery, insects and imagenet. A
+job with a budget starts from a copy of the default flowers job's training, whose time is added.
 """
 
 import argparse
@@ -32,6 +32,8 @@ def commands(data):
         "demo": ["demo"],
         "insects": ["run", data / "insects", "--weights", weights],
         "flowers": flowers,
+        "flowers-centre": [*flowers, "--framing", "centre"],
+        "grocery": ["run", data / "grocery", "--weights", weights],
         **{name: [*flowers, *flags] for name, flags in BUDGETS.items()},
         "imagenet": ["export", weights, "--data", data / "imagenet"],
     }
@@ -47,7 +49,7 @@ def measure(words, out):
     if status:
         sys.exit(f"{out.name} failed")
     return (
-        json.loads((out / "report.json").read_text()),
+        json.loads((out / "report.json").read_bytes()),
         time.monotonic() - start,
         usage.ru_maxrss * 1024 / 1e9,
     )

@@ -76,9 +76,8 @@ def orientation(exif: tf.Tensor) -> tf.Tensor:
     exif = tf.where(_starts(exif, 0, EXIF_HEADER), _slice(exif, len(EXIF_HEADER), 2**31), exif)
     little = _starts(exif, 0, b"II")
     directory = _number(exif, 4, 4, little)
-    table = tf.io.decode_raw(
-        _slice(exif, directory + 2, 12 * _number(exif, directory, 2, little)), tf.uint8
-    )
+    length = 12 * _number(exif, directory, 2, little)
+    table = tf.io.decode_raw(_slice(exif, directory + 2, length), tf.uint8)
     entries = tf.reshape(table[: tf.size(table) // 12 * 12], (-1, 12))
     tags, kinds, counts, short, long = (
         _integers(entries[:, a:b], little) for a, b in ((0, 2), (2, 4), (4, 8), (8, 10), (8, 12))
@@ -89,6 +88,7 @@ def orientation(exif: tf.Tensor) -> tf.Tensor:
     values = tf.where(is_long, long, short)
     found = (tags == ORIENTATION_TAG) & (is_short | is_long) & (values <= 8)
     sound = tf.reduce_any(_slice(exif, 0, 4) == TIFF_HEADERS)
+    sound &= tf.size(table, tf.int64) == length  # Pillow ignores a table that is cut off.
     return tf.maximum(tf.reduce_max(tf.where(found & sound, values, 1)), 1)
 
 

@@ -5,6 +5,7 @@ import tensorflow as tf
 from keras_googlenet.conversion import freezing
 from keras_googlenet.conversion.predictors import SavedModelPredictor
 from keras_googlenet.conversion.saved_model import write_saved_model
+from keras_googlenet.core.spec import Hints
 from tests.support import spec
 
 
@@ -19,5 +20,5 @@ def test_only_a_large_dense_kernel_stays_a_variable_and_is_saved(tmp_path, monke
     assert [variable.shape for variable in function.variables] == [(3600, 3)]
 
     write_saved_model(model, spec(model.input_shape[1]), tmp_path / "saved")
-    answers = SavedModelPredictor(tmp_path / "saved", list("abc")).run(list(pixels))
+    answers = SavedModelPredictor(tmp_path / "saved", Hints()).run(list(pixels))
     np.testing.assert_allclose(answers, model.predict_on_batch(pixels), atol=1e-5)

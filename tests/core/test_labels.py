@@ -28,7 +28,7 @@ def test_an_ambiguous_file_is_refused(content, message):
 def test_labels_must_be_there_and_match_the_outputs():
     with pytest.raises(UsageError, match="--labels FILE"):
         labels.resolve_labels(None, None, 2, "m")
-    with pytest.raises(UsageError, match="3 outputs, but there are 2"):
+    with pytest.raises(UsageError, match="3 classes, but there are 2"):
         labels.resolve_labels(["a", "b"], None, 3, "m")
 
 

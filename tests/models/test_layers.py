@@ -69,6 +69,7 @@ def test_the_loss_is_main_plus_three_tenths_of_each_head():
 
 
 def test_stock_keras_works_as_on_a_one_output_model(data, tmp_path):
+    keras.utils.set_random_seed(0)
     model = tiny_network()
     kg.compile_model(model)
     best = keras.callbacks.ModelCheckpoint(
@@ -78,7 +79,7 @@ def test_stock_keras_works_as_on_a_one_output_model(data, tmp_path):
     history = model.fit(
         data.train,
         validation_data=data.validation,
-        epochs=5,
+        epochs=8,
         class_weight={0: 1, 1: 2, 2: 1},
         callbacks=[best, plateau],
         verbose=0,

@@ -70,8 +70,7 @@ class Teacher:
         return distilled if closer and after.expected_drop < before.expected_drop else graph
 
     def distill(self, student: Graph, rate: float = RATE) -> Graph:
-        crops = self.data.spec.framing == CENTRE and student.takes_any_size
-        scale = CROP if crops and min(student.size) >= LARGE_SIDE else 1.0
+        scale = CROP if self._crops(student) else 1.0
         model = build(student.resized(_scaled(student.size, scale)), compute_policy())
         cost, spent = student.cost, 0
         for layer in cost.layers:
@@ -87,7 +86,7 @@ class Teacher:
     def lessons(self, size: Size, scale: float = 1.0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields endless batches for a student of input `size`, cropped to `scale` of it."""
         own, theirs = _scaled(self.graph.size, scale), _scaled(size, scale)
-        if self.uses_labels and scale == 1 and self.graph.takes_any_size and min(own) >= LARGE_SIDE:
+        if self.uses_labels and scale == 1 and self._crops(self.graph):
             own = max(theirs, _scaled(own, CROP))  # Half the cost; the labels cover what it misses.
         model = build(self.graph.resized(own), compute_policy())
         own_views = None
@@ -105,6 +104,10 @@ class Teacher:
         """Returns some batches of views, without targets, as one uint8 array."""
         views = itertools.islice(self._views(size), batches)
         return np.concatenate([pixels.astype(np.uint8) for pixels, _ in views])
+
+    def _crops(self, graph: Graph) -> bool:
+        large = graph.takes_any_size and min(graph.size) >= LARGE_SIDE
+        return large and self.data.spec.framing == CENTRE
 
     def _views(
         self, size: Size, scale: float = 1.0, first: int = 0

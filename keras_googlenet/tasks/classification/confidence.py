@@ -16,7 +16,7 @@ from keras_googlenet.graph.reading import graft
 from keras_googlenet.tasks.task import Task
 
 DIRECTIONS = 64
-STEEPNESS = 60.0
+STEEPNESS = 30.0
 # The gate never shuts fully, so the labels keep their order.
 LEAST_OPENING = 1e-3
 TEMPERATURES = np.geomspace(1 / 4, 4, 61)
