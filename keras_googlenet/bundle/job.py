@@ -16,6 +16,7 @@ from keras_googlenet.core.spec import USUAL_SIDE
 from keras_googlenet.graph.reading import read
 from keras_googlenet.models import catalog
 from keras_googlenet.report.records import Report
+from keras_googlenet.tasks.classification.confidence import guard_macs
 from keras_googlenet.training import distribution
 from keras_googlenet.training.dataset import Dataset, open_data, origin_of
 from keras_googlenet.training.fitting import carry_out
@@ -60,7 +61,7 @@ def run(
         if options.is_tight or size > USUAL_SIDE or width > 1 or name != catalog.DEFAULT:
             graph = folding.simplify(read(plan.network(size, None)))
             budget.require_consent(name, graph, options)
-            budget.require_reachable(graph, options)
+            budget.require_reachable(graph, options, guard_macs(graph))
         trained = carry_out(plan, Path(out), claim)
         source = open_source(trained.model, plan.data, None, options)
         record = TrainingRecord(trained.settings, trained.history)

@@ -71,8 +71,8 @@ def require_consent(name: str, graph: Graph, options: ExportOptions) -> None:
         )
 
 
-def require_reachable(graph: Graph, options: ExportOptions) -> None:
-    """Refuses a budget that even the smallest version of the graph misses, before any training."""
+def require_reachable(graph: Graph, options: ExportOptions, reserved: int) -> None:
+    """Refuses a budget that even the smallest graph misses, with `reserved` MACs for its tail."""
     graph = graph.resized(full_size(graph, options))
     if options.max_latency_ms is None and options.mac_budget >= SURELY_REACHABLE * graph.macs:
         return
@@ -81,10 +81,10 @@ def require_reachable(graph: Graph, options: ExportOptions) -> None:
     planner = Planner(graph, sensitivity.uninformed(graph))
     plan = planner.plan(0)
     hint = " A smaller --image-size, or none, goes lower." if options.image_size else ""
-    if plan.macs > options.mac_budget:
+    if plan.macs + reserved > options.mac_budget:
         raise UsageError(
             f"No version of this model fits {options.mac_budget:,.0f} MACs. The nearest budget "
-            f"that works is --max-macs {round_up(plan.macs):.2g}.{hint}"
+            f"that works is --max-macs {round_up(plan.macs + reserved):.2g}.{hint}"
         )
     if options.max_latency_ms is not None:
         least = graph_latency(planner.apply(plan), options.quantization)

@@ -19,9 +19,8 @@ from keras_googlenet.core.spec import ModelSpec
 from keras_googlenet.data.history import remembering
 from keras_googlenet.graph.building import build
 from keras_googlenet.graph.graph import Graph
-from keras_googlenet.models import catalog
 from keras_googlenet.models.storage import attach_spec
-from keras_googlenet.tasks.classification.confidence import plain_ending
+from keras_googlenet.tasks.classification.confidence import guard_macs, plain_ending
 from keras_googlenet.training.dataset import Dataset
 
 
@@ -90,20 +89,17 @@ def compress_source(source: Source, data: Dataset | None, options: ExportOptions
         chosen = Candidate.of(graph.resized(size), convert(whole, options.quantization), (), spec)
         return Compression(chosen, (chosen,), whole, spec, calibrated=source.is_guarded)
 
-    budget.require_reachable(graph, options)
     data, trained = data.for_model(source.spec.replace(thresholds=())), source.trained
+    calibrated = calibration.is_wanted(source, data, options)
+    reserved = guard_macs(graph) if calibrated else 0
+    budget.require_reachable(graph, options, reserved)
     if source.is_guarded:  # Its ending was fitted to channels that are about to change.
         trained = KerasPredictor(build(plain_ending(graph, data.task)), data.spec)
     judge = Judge(trained, Samples(data), options.quantization)
-    calibrated = calibration.can_calibrate(judge) and (
-        source.is_guarded or catalog.is_ours(source.model) or bool(options.calibrate)
-    )
-    if options.calibrate and not calibrated:
-        raise UsageError("--calibrate needs labelled photos of every class, and some to hold out.")
-    search = Search(graph, judge, options)
+    search = Search(graph, judge, options, options.mac_budget - reserved)
     found = chosen = search.run()
     whole, spec = plain_ending(found.graph, judge.task), data.spec.replace(size=found.graph.size)
-    if calibrated := calibrated and options.calibrate is not False:
+    if calibrated:
         chosen, whole, spec = calibration.calibrate(found, judge)
     resized = found.graph.size != graph.size
     return Compression(

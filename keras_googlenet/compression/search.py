@@ -39,8 +39,8 @@ type Compare = Callable[[np.ndarray, np.ndarray], Comparison]
 class Search:
     """Makes candidates, each by the same steps: edit, recover, quantize and measure."""
 
-    def __init__(self, graph: Graph, judge: Judge, options: ExportOptions) -> None:
-        self.graph, self.judge, self.options = graph, judge, options
+    def __init__(self, graph: Graph, judge: Judge, options: ExportOptions, max_macs: float) -> None:
+        self.graph, self.judge, self.options, self.max_macs = graph, judge, options, max_macs
         self.cutter = Cutter(graph, judge.samples, options.seed)
         self.teacher = Teacher(graph, judge, options)
         self.quantizer = Quantizer(judge, self.teacher, options)
@@ -50,7 +50,7 @@ class Search:
         """Returns the chosen candidate in its final form, as it then is among `candidates`."""
         options, size = self.options, budget.full_size(self.graph, self.options)
         full = self.graph.resized(size).macs
-        most = min(options.mac_budget, full)
+        most = min(self.max_macs, full)
         if options.max_latency_ms is not None:
             most = self._macs_for_latency(options.max_latency_ms, most)
         if most < LADDER[0] * full:

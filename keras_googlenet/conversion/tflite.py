@@ -37,18 +37,14 @@ def convert(graph: Graph, quantization: str = "int8", photos: np.ndarray | None 
     Raises:
         CheckError: If a layer has no builtin operator.
     """
-    return attach_tail(convert_body(graph, quantization, photos), graph)
+    return attach_tail(convert_body(graph, quantization, photos), graph, quantization)
 
 
 def convert_body(graph: Graph, quantization: str, photos: np.ndarray | None) -> bytes:
     """Converts all but the tail. The result gives what the tail reads, in float."""
     int8 = quantization == "int8"
     image = tf.TensorSpec((1, *graph.size, 3), tf.float32 if int8 else tf.uint8, INPUT)
-    converter = _converter(build(split_tail(graph)[0]), [image])
-    if quantization != "float32":
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if quantization == "float16":
-        converter.target_spec.supported_types = [tf.float16]
+    converter = _converter(build(split_tail(graph)[0]), [image], quantization)
     if int8:
         assert photos is not None
         converter.representative_dataset = lambda: _calibration(photos)
@@ -57,19 +53,22 @@ def convert_body(graph: Graph, quantization: str, photos: np.ndarray | None) -> 
     return _run(converter, quantization)
 
 
-def attach_tail(body: bytes, graph: Graph) -> bytes:
+def attach_tail(body: bytes, graph: Graph, quantization: str) -> bytes:
     """Converts a graph's tail, and joins it to a converted body that gives what it reads."""
     trunk, nodes = split_tail(graph)
-    sources = {name: keras.Input(graph.shapes[name]) for name in trunk.outputs}
+    sources = {name: keras.Input(graph.shapes[name]) for name in sorted(trunk.outputs)}
     ending = keras.Model([*sources.values()], connect(nodes, sources)[graph.output.name])
-    inputs = [tf.TensorSpec((1, *graph.shapes[name])) for name in sources]
-    tail = schema.ModelT.InitFromPackedBuf(_run(_converter(ending, inputs), "float32"))
+    inputs = [tf.TensorSpec((1, *x.shape[1:]), name=f"x_{i}") for i, x in enumerate(ending.inputs)]
+    # Half precision is plenty for the guard's weights, and keeps the download small.
+    precision = "float16" if quantization != "float32" and ending.weights else "float32"
+    tail = schema.ModelT.InitFromPackedBuf(_run(_converter(ending, inputs, precision), precision))
     model = schema.ModelT.InitFromPackedBuf(body)
     dense_as_convolution(model)
     main, extra = model.subgraphs[0], tail.subgraphs[0]
-    # The converter keeps neither the outputs' names nor their order, but their shapes differ.
-    given = {tuple(main.tensors[index].shape): index for index in main.outputs}
-    moved = {-1: -1} | {index: given[tuple(extra.tensors[index].shape)] for index in extra.inputs}
+    # The converter shuffles both ends, but numbers their names in order.
+    taken = sorted(extra.inputs, key=lambda index: extra.tensors[index].name)
+    given = sorted(main.outputs, key=lambda index: main.tensors[index].name)
+    moved = {-1: -1} | dict(zip(taken, given, strict=True))
     for index, tensor in enumerate(extra.tensors):
         if index not in moved:
             moved[index] = len(main.tensors)
@@ -97,8 +96,13 @@ def serialize(model: schema.ModelT) -> bytes:
     return bytes(builder.Output())
 
 
-def _converter(model: keras.Model, inputs: list[tf.TensorSpec]) -> Any:
-    return tf.lite.TFLiteConverter.from_concrete_functions([freeze(model, *inputs)])
+def _converter(model: keras.Model, inputs: list[tf.TensorSpec], quantization: str) -> Any:
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([freeze(model, *inputs)])
+    if quantization != "float32":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if quantization == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    return converter
 
 
 def _run(converter: Any, quantization: str) -> bytes:

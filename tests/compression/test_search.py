@@ -96,7 +96,7 @@ def test_an_impossible_budget_names_the_nearest_one_that_works(plain, data):
     with pytest.raises(kg.UsageError, match="nearest budget") as refusal:
         kg.compress(plain, data, max_macs=1000)
     nearest = float(re.search(r"--max-macs (\S+)\.$", str(refusal.value))[1])
-    result = kg.compress(plain, data, max_macs=nearest, distill_steps=0, calibrate=False)
+    result = kg.compress(plain, data, max_macs=nearest, distill_steps=0)
     assert 0.8 * nearest < read_contents(result.chosen.content).cost.macs <= nearest
     with pytest.raises(kg.UsageError, match=r"nearest budget that works is --max-latency-ms 0\.\d"):
         kg.compress(plain, data, max_latency_ms=1e-4)

@@ -15,7 +15,7 @@ from keras_googlenet.graph.graph import Graph
 from keras_googlenet.graph.reading import graft
 from keras_googlenet.tasks.task import Task
 
-DIRECTIONS = 64
+DIRECTIONS = 128
 STEEPNESS = 30.0
 # The gate never shuts fully, so the labels keep their order.
 LEAST_OPENING = 1e-3
@@ -60,25 +60,28 @@ def plain_ending(graph: Graph, task: Task) -> Graph:
 def measuring_ending(graph: Graph) -> Graph:
     """Gives the logits and then the features that `Familiarity` takes, in one row."""
 
-    def both(logits: KerasTensor, maps: KerasTensor) -> KerasTensor:
-        return layers.Concatenate()([logits, _features(maps)])
+    def both(logits: KerasTensor, *maps: KerasTensor) -> KerasTensor:
+        return layers.Concatenate()([logits, *map(_shares, maps)])
 
-    return graft(graph, ANSWER, both, graph.output.name, _tap(graph))
+    return graft(graph, ANSWER, both, graph.output.name, *taps(graph))
 
 
 def guarded_ending(graph: Graph, task: Task, temperature: float, known: Familiarity) -> Graph:
-    def answer(logits: KerasTensor, maps: KerasTensor) -> KerasTensor:
+    def answer(logits: KerasTensor, *maps: KerasTensor) -> KerasTensor:
         logits = layers.Rescaling(1 / temperature)(logits)
         answers = layers.Activation(task.activation)(logits)
-        gaps = _features(maps) - _dense(answers, known.centres[:-1], known.centres[-1])
-        slope, forgiven = -STEEPNESS * known.scale, _dense(gaps, known.directions, 0)
-        margin = _dense(gaps * gaps, np.full((gaps.shape[1], 1), slope), STEEPNESS)
-        margin += _dense(forgiven * forgiven, np.full((forgiven.shape[1], 1), -slope), 0)
+        features = ops.concatenate([*map(_shares, maps)], 1)
+        gaps = features - _dense(answers, known.centres[:-1], known.centres[-1])
+        gaps = layers.Rescaling(known.scale**0.5)(gaps)
+        forgiven = _dense(gaps, known.directions, 0)
+        margin = _dense(gaps * gaps, np.full((gaps.shape[1], 1), -STEEPNESS), STEEPNESS)
+        margin += _dense(forgiven * forgiven, np.full((forgiven.shape[1], 1), STEEPNESS), 0)
         opening = layers.Rescaling(1 - LEAST_OPENING, LEAST_OPENING)(ops.sigmoid(margin))
+        opening = _widened(opening, logits)
         logits = (logits - task.unsure_logit) * opening + task.unsure_logit
         return layers.Activation(task.activation, name="probabilities")(logits)
 
-    return graft(graph, ANSWER, answer, graph.output.name, _tap(graph))
+    return graft(graph, ANSWER, answer, graph.output.name, *taps(graph))
 
 
 def fit_temperature(task: Task, logits: np.ndarray, marks: np.ndarray) -> float:
@@ -89,17 +92,29 @@ def fit_temperature(task: Task, logits: np.ndarray, marks: np.ndarray) -> float:
     return float(TEMPERATURES[np.argmin(losses)])
 
 
-def _tap(graph: Graph) -> str:
-    """Returns the map that enters the last stage. Later ones see little but the classes."""
+def taps(graph: Graph) -> list[str]:
+    """Returns the maps that enter and leave the last stage, which sees little but the classes."""
     maps = [node.name for node in graph.nodes if len(graph.shapes[node.name]) == 3]
-    side = graph.shapes[maps[-1]][:2]
-    return next(name for name in maps if graph.shapes[name][:2] == side)
+    stage = [name for name in maps if graph.shapes[name][:2] == graph.shapes[maps[-1]][:2]]
+    return [*dict.fromkeys(stage[:1] + stage[-1:])]
 
 
-def _features(maps: KerasTensor) -> KerasTensor:
+def guard_macs(graph: Graph) -> int:
+    """Returns the most that `guarded_ending` adds to a graph, or to any that is cut from it."""
+    features = sum(graph.shapes[name][-1] for name in taps(graph))
+    return (features + 1) * (min(DIRECTIONS, features) + graph.shapes[graph.output.name][0] + 4)
+
+
+def _shares(maps: KerasTensor) -> KerasTensor:
     """Takes the root of each channel's share, which no contrast or single loud channel sways."""
-    means = layers.GlobalAveragePooling2D()(layers.ReLU()(maps)) + 1e-6
-    return ops.sqrt(means / _dense(means, np.ones((means.shape[1], 1)), 0))
+    means = layers.GlobalAveragePooling2D()(layers.ReLU()(maps))
+    total = _dense(means, np.ones((means.shape[1], 1)), 1e-3)
+    return ops.sqrt(means / _widened(total, means))
+
+
+def _widened(column: KerasTensor, like: KerasTensor) -> KerasTensor:
+    """Repeats one number, since the GPU delegate's OpenGL backend does not broadcast it."""
+    return _dense(column, np.ones((1, like.shape[1])), 0)
 
 
 def _dense(x: KerasTensor, kernel: np.ndarray, bias: np.ndarray | float) -> KerasTensor:

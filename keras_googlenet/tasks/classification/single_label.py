@@ -89,7 +89,7 @@ class Accuracy(Evaluation):
 class SingleLabel(Task):
     activation, metric, evaluation = "softmax", "accuracy", Accuracy
     description = "One probability for each label. They sum to 1."
-    unsure_logit, familiar_share = 0.0, 0.96
+    unsure_logit, familiar_share = 0.0, 0.955
 
     def marks(self, photos: Sequence[Photo], labels: Labels) -> np.ndarray:
         for photo in photos:
