@@ -11,9 +11,10 @@ import os
 
 import numpy as np
 
-from keras_googlenet.bundle.opening import open_ensemble
-from keras_googlenet.data.sources import list_photos
-from keras_googlenet.tasks.classification.evaluation import tally
+from keras_googlenet.bundle.evaluating import choose_photos
+from keras_googlenet.bundle.opening import OpenOptions, open_ensemble, open_model
+from keras_googlenet.tasks import task_of
+from keras_googlenet.tasks.classification.single_label import Accuracy
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
@@ -29,13 +30,13 @@ def main():
     parser.add_argument("--scales", type=int, nargs="+", help="for --dense and 150 crops")
     parser.add_argument("--every", type=int, default=1, help="scores every Nth photo")
     arguments = parser.parse_args()
-    splits = list_photos(arguments.data).splits
-    photos = (splits.get("test") or splits.get("validation") or splits["train"])[:: arguments.every]
+    photos = choose_photos(arguments.data, None, None)[0][:: arguments.every]
     models = arguments.models
-    labels = open_ensemble(models).labels
+    spec = open_model(models[0]).spec
+    marks = task_of(spec).marks(photos, spec.labels)
 
     def answers(**options):
-        members = (open_ensemble(model, **options) for model in models)
+        members = (open_ensemble(model, OpenOptions(**options)) for model in models)
         return np.array([list(m.probabilities(photo.source for photo in photos)) for m in members])
 
     ways = {
@@ -53,7 +54,7 @@ def main():
     base = None
     for count in sorted({1, len(models)}):
         for way, rows in ways.items():
-            result = tally(labels, photos, rows[:count].mean(0))
+            result = Accuracy(spec, photos, marks, rows[:count].mean(0))
             base = base or result
             cost = count * way if isinstance(way, int) else ""
             print(

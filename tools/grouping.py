@@ -34,7 +34,8 @@ def time_check(listing: Listing, step: int) -> None:
 
 def time_grouping(real: np.ndarray, count: int) -> None:
     random = np.random.default_rng(0)
-    photos, descriptors = [], {}
+    photos: list[Photo] = []
+    descriptors = {}
     for burst in range(count // BURST):
         centre = random.dirichlet([2] * 3) @ real[random.choice(len(real), 3)]
         centre *= random.lognormal(0, 0.5, likeness.LENGTH)

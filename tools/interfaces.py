@@ -82,8 +82,8 @@ def main(bundle, folder):
         }
         compare("`import tensorflow`", starts, 3)
         decodes = {
-            "": lambda: Image.open(large).resize((341, 256), Image.Resampling.BILINEAR),
-            "Reading 12 megapixels": lambda: load_pixels(large, (224, 224)),
+            "": lambda: Image.open(large).resize(model.size[::-1], Image.Resampling.BILINEAR),
+            "Reading 12 megapixels": lambda: load_pixels(large, model.spec),
         }
         compare("Pillow's full decode and resize", decodes, 9)
     crop, many = [model.prepare(photo)], kg.MultiCrop(model, 144)

@@ -36,11 +36,12 @@ def build_peers(bundle, data, cache, labels):
 
         trained = kg.load_model(bundle / "trained.keras")
         stripped = keras.Model(trained.input, main_output(trained))
-        photos = kg.load_dataset(data).calibration_photos(64, (224, 224))
+        dataset = kg.load_dataset(data)
+        photos = dataset.pixels(dataset.typical(64), trained.input_shape[1:3])
         contents = (
             peers.stock_tflite(stripped),
             peers.stock_tflite(stripped, photos),
-            peers.mobilenet_v2(len(labels), photos),
+            peers.mobilenet_v2(len(labels), dataset.pixels(dataset.typical(8), (224, 224))),
         )
         for path, content in zip(files.values(), contents, strict=True):
             path.write_bytes(content)
@@ -110,7 +111,8 @@ def main():
         name: Path(path) for name, _, path in (entry.rpartition("=") for entry in arguments.bundles)
     }
     first = next(iter(bundles.values()))
-    labels = kg.Classifier(first).labels
+    spec = kg.Classifier(first).spec
+    labels = spec.labels
     arguments.cache.mkdir(parents=True, exist_ok=True)
     files = build_peers(first, arguments.data, arguments.cache, labels) | bundles
 
@@ -124,8 +126,10 @@ def main():
         ]
         rounds[threads] = dict(zip(names, np.transpose(times), strict=True))
 
-    accuracy = {name: kg.evaluate(path, arguments.data).top1 for name, path in bundles.items()}
-    accuracy[STOCK] = kg.evaluate(files[STOCK], arguments.data, labels=labels).top1
+    accuracy = {name: kg.evaluate(path, arguments.data).score for name, path in bundles.items()}
+    accuracy[STOCK] = kg.evaluate(
+        files[STOCK], arguments.data, labels=labels, framing=spec.framing
+    ).score
     one = rounds[1]
     fastest = min(TORCHVISION, key=lambda name: np.median(one[name]))
     print(

@@ -104,6 +104,7 @@ def time_both(model, batches):
 
 def input_pipeline(arguments):
     data = kg.load_dataset(arguments.data)
+    photos = data.labelled("train")
     for name in ("fine-tune", "scratch", "paper"):
         recipe = kg.RECIPES[name]
         size = (recipe.view_size(224),) * 2
@@ -115,7 +116,7 @@ def input_pipeline(arguments):
             layer.trainable = not layer.name.startswith(recipe.frozen)
         kg.compile_model(model, recipe)
         batches = iter(
-            data.random_views(data.labelled("train"), size, BATCH, recipe.augmentation, 0)
+            data.random_views(photos, [data.targets(photos)], size, BATCH, recipe.augmentation, 0)
         )
         rounds = [time_both(model, batches) for _ in range(3)]
         reading, training = BATCH / np.median(rounds[1:], axis=0)
