@@ -1,5 +1,6 @@
 """Times models in any phone's browser, on a page that runs LiteRT.js."""
 
+import json
 import math
 import mimetypes
 import queue
@@ -31,6 +32,7 @@ from keras_googlenet.serving import hosting
 VERSION = "2.5.3"
 PACKAGES = ("core", "wasm-utils")
 CDN = "https://cdn.jsdelivr.net/npm/@litertjs"
+SCRIPT = Path(__file__).with_name("photos.js")
 MAX_REPLY_BYTES = 32_000_000
 
 
@@ -58,6 +60,7 @@ def benchmark_browser(
     mimetypes.add_type("text/javascript", ".js")
     routes: list[BaseRoute] = [
         Route("/", HTMLResponse(page)),
+        Route("/photos.js", Response(SCRIPT.read_bytes(), media_type="text/javascript")),
         Route("/timings", receive, methods=["POST"]),
         *(Route(f"/{i}.tflite", Response(model.content)) for i, model in enumerate(classifiers)),
         *([Mount("/litert", StaticFiles(directory=library))] if library else []),
@@ -100,11 +103,16 @@ def _render(names: list[str], classifiers: list[Classifier], runs: int, local: b
             "wasm": f"{roots['core']}/wasm/",
             "runs": runs,
             "models": [
-                {"name": name, "labels": model.labels, "quantization": model.input_quantization}
+                {"name": name, "spec": _spec(model), "quantization": model.input_quantization}
                 for name, model in zip(names, classifiers, strict=True)
             ],
         },
     )
+
+
+def _spec(model: Classifier) -> dict[str, object]:
+    stored: dict[str, object] = json.loads(model.spec.to_json())
+    return stored | {"labels": model.labels, "outputs": model.spec.outputs}
 
 
 def _read_reply(reply: Any, models: Sequence[tuple[str, Path]]) -> list[Benchmark] | UsageError:
