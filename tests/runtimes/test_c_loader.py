@@ -46,6 +46,7 @@ def test_requests_get_the_answers_of_predict(library, version, bundle):
         request("pixels", "probabilities", noise(2)),
         request("classify", "classes", [example.SerializeToString()]),
         request("class_names", "labels", np.arange(3, dtype=np.int32)),
+        request("spec", "spec", np.zeros(1, np.int32)),
         request("serving_default", "labels", [encoded(PHOTO, "WEBP")]),
         request("serving_default", "labels", [huge_png()]),
         request("pixels", "labels", noise(1, 96)),
@@ -63,12 +64,18 @@ def test_requests_get_the_answers_of_predict(library, version, bundle):
         env=os.environ | {"LD_LIBRARY_PATH": str(library.parent)},
     )
     replies, loaded, ops = pickle.loads(child.stdout)
-    photos, pixels, classes, names, webp, huge, wrong_size, *warm = replies
+    photos, pixels, classes, names, spec, webp, huge, wrong_size, *warm = replies
 
     assert loaded == version
-    np.testing.assert_allclose(photos, list(model.probabilities(files)), atol=0.02)
+    expected = np.array(list(model.probabilities(files)))
+    sure = (expected >= model.spec.sure_from).any(1)
+    assert sure.tolist() == (photos >= model.spec.sure_from).any(1).tolist()
+    np.testing.assert_allclose(photos[sure], expected[sure], atol=0.02)
+    # Where the guard is half shut, it magnifies the two resizes' difference in rounding.
+    np.testing.assert_allclose(photos, expected, atol=0.1)
     np.testing.assert_allclose(pixels, model.run(list(noise(2))), atol=1e-4)
     assert (classes[0], names) == (b"red", [b"blue", b"green", b"red"])
+    assert spec == [model.spec.to_json()]
     assert "JPEG or a PNG" in webp and "megapixels" in huge
     assert "[?,64,64,3]" in wrong_size
     assert [reply.shape for reply in warm] == [(1, 3)] * 2

@@ -1,4 +1,4 @@
-"""The exported file in MediaPipe, on Arm, and in an install without TensorFlow."""
+"""The exported file in MediaPipe, in an old TFLite, on Arm, and without TensorFlow."""
 
 import json
 import os
@@ -7,18 +7,31 @@ import subprocess
 import numpy as np
 import pytest
 import urllib3
+from PIL import Image
 
 import keras_googlenet as kg
 from keras_googlenet.inference.classifier import open_interpreter
+from keras_googlenet.tasks.classification.confidence import TEMPERATURES
 from tests.support import ISOLATED, ROOT, RUNTIMES, read_samples, started
 
 MEDIAPIPE = """
 import json, sys
 import mediapipe as mp
+import numpy as np
+images = [mp.Image(mp.ImageFormat.SRGB, pixels) for pixels in np.load(sys.argv[2])]
 with mp.tasks.vision.ImageClassifier.create_from_model_path(sys.argv[1]) as classifier:
-    results = [classifier.classify(mp.Image.create_from_file(path)) for path in sys.argv[2:]]
+    results = [classifier.classify(image) for image in images]
 ranked = [result.classifications[0].categories for result in results]
 print(json.dumps([{c.category_name: c.score for c in row} for row in ranked]))
+"""
+OLD = """
+import json, sys, zipfile
+import numpy as np
+from tflite_runtime.interpreter import Interpreter
+labels = zipfile.ZipFile(sys.argv[1]).read("labels.txt").decode().splitlines()
+run = Interpreter(sys.argv[1]).get_signature_runner()
+rows = [run(image=pixels[None])["probabilities"][0].tolist() for pixels in np.load(sys.argv[2])]
+print(json.dumps([dict(zip(labels, row)) for row in rows]))
 """
 
 
@@ -27,15 +40,28 @@ def output(*words, **options):
 
 
 @pytest.mark.runtimes
-def test_mediapipe_gives_our_labels_and_scores(bundle):
-    samples = read_samples(bundle)
-    files = [bundle / "samples" / sample["input"] for sample in samples]
-    # MediaPipe sends usage metrics, so it runs with no network.
-    python = [*ISOLATED, RUNTIMES / "mediapipe/bin/python"]
-    results = json.loads(output(*python, "-c", MEDIAPIPE, bundle / "model.tflite", *files))
-    for sample, scores in zip(samples, results, strict=True):
-        expected = dict(zip(("blue", "green", "red"), sample["probabilities"], strict=True))
-        assert scores == pytest.approx(expected, abs=1e-4)
+@pytest.mark.parametrize(
+    ("python", "script"),
+    [
+        # MediaPipe sends usage metrics, so it runs with no network.
+        ([*ISOLATED, RUNTIMES / "mediapipe/bin/python"], MEDIAPIPE),
+        ([RUNTIMES / "old/bin/python"], OLD),
+    ],
+    ids=["mediapipe", "tflite 2.7"],
+)
+def test_a_guarded_model_is_right_and_not_sure_of_white(python, script, bundle, photos, tmp_path):
+    model = kg.Classifier(bundle)
+    samples = [bundle / "samples" / sample["input"] for sample in read_samples(bundle)]
+    sources = [*samples, *sorted(photos.glob("test/*/0.jpg")), Image.new("RGB", (64, 64), "white")]
+    inputs = [model.prepare(source) for source in sources]
+    np.save(tmp_path / "inputs.npy", inputs)
+    results = json.loads(
+        output(*python, "-c", script, bundle / "model.tflite", tmp_path / "inputs.npy")
+    )
+    rows = np.array([[scores[label] for label in model.labels] for scores in results])
+    # The old kernels round differently, by a quantization step.
+    np.testing.assert_allclose(rows, model.run(inputs), atol=0.02 if script == OLD else 1e-4)
+    assert (rows[-4:] >= model.spec.sure_from).tolist() == np.eye(4, 3, dtype=bool).tolist()
 
 
 @pytest.mark.runtimes
@@ -66,8 +92,12 @@ def test_arm_is_within_one_quantization_step(bundle, photos):
 
     model = kg.Classifier(bundle)
     interpreter = open_interpreter(model.content)
-    (last,) = (op for op in interpreter._get_ops_details() if op["op_name"] == "DEQUANTIZE")
-    step, _ = interpreter.get_tensor_details()[last["inputs"][0]]["quantization"]
+    tensors = {tensor["index"]: tensor for tensor in interpreter.get_tensor_details()}
+    ops = interpreter._get_ops_details()
+    ends = [tensors[op["inputs"][0]] for op in ops if op["op_name"] == "DEQUANTIZE"]
+    (step,) = (end["quantization"][0] for end in ends if end["shape"].tolist() == [1, 3])
+    # The calibration may sharpen the logits.
+    step /= TEMPERATURES[0]
     for line, ours in zip(lines, model.probabilities(files), strict=True):
         theirs = {row["label"]: row["probability"] for row in json.loads(line)["predictions"]}
         # Probabilities show logits up to a constant, so one step each is a spread of two.

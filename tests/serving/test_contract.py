@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import urllib3
+from PIL import Image
 
 import keras_googlenet as kg
 from keras_googlenet.report.records import curl_line
@@ -73,7 +74,10 @@ def test_status_and_metadata(server):
     pixels = signatures["pixels"]["inputs"]["pixels"]
     assert pixels["dtype"] == "DT_UINT8"
     assert [side["size"] for side in pixels["tensor_shape"]["dim"]] == ["-1", "64", "64", "3"]
-    assert set(signatures["serving_default"]["outputs"]) == {"probabilities", "labels", "scores"}
+    outputs = signatures["serving_default"]["outputs"]
+    assert set(outputs) == {"probabilities", "labels", "scores", "sure"}
+    assert outputs["sure"]["dtype"] == "DT_BOOL"
+    assert signatures["spec"]["outputs"]["spec"]["dtype"] == "DT_STRING"
 
 
 def test_row_and_column_forms(server):
@@ -96,6 +100,23 @@ def test_the_other_signatures(server):
     assert call(server, ":predict", names)[1] == {"predictions": ["red", "blue"]}
     examples = {"signature_name": "classify", "examples": [{"image/encoded": b64(GREEN)}]}
     assert call(server, ":classify", examples)[1]["results"][0][0][0] == "green"
+
+
+def test_a_white_frame_is_not_sure(server):
+    white = np.full((64, 64, 3), 255, np.uint8)
+    files = [b64(RED), b64(encoded(Image.fromarray(white), "PNG"))]
+    red, blank = call(server, ":predict", {"instances": files})[1]["predictions"]
+    assert red["sure"] is True and blank["sure"] is False
+    pixels = {"signature_name": "pixels", "inputs": [white.tolist()]}
+    assert call(server, ":predict", pixels)[1]["outputs"]["sure"] == [False]
+
+
+def test_the_spec_is_that_of_the_file_and_reaches_clients(server, bundle):
+    spec = kg.Classifier(bundle).spec
+    reply = call(server, ":predict", {"signature_name": "spec", "instances": [0]})[1]
+    assert list(map(json.loads, reply["predictions"])) == [json.loads(spec.to_json())]
+    for url in filter(None, (server.url, server.grpc_url)):
+        assert kg.open_model(url).spec == spec
 
 
 BAD = {
