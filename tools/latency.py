@@ -30,12 +30,11 @@ def build_peers(bundle, data, cache, labels):
         MOBILENET: cache / "mobilenet.tflite",
     }
     if not all(path.exists() for path in files.values()):
-        import keras
-
-        from keras_googlenet.models.auxiliary import main_output
+        from keras_googlenet.graph.building import build
+        from keras_googlenet.graph.reading import read
 
         trained = kg.load_model(bundle / "trained.keras")
-        stripped = keras.Model(trained.input, main_output(trained))
+        stripped = build(read(trained))  # With no auxiliary heads, and no bfloat16.
         dataset = kg.load_dataset(data)
         photos = dataset.pixels(dataset.typical(64), trained.input_shape[1:3])
         contents = (
