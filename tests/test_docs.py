@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -14,13 +15,42 @@ def test_commands_parse_and_links_lead_somewhere(page):
     text = page.read_text().replace("\\\n", "")
     for line in re.findall(r"^(?:.* && \S*)?keras-googlenet ([^#\n]+)", text, re.MULTILINE):
         assert build_parser().parse_args(line.split()).execute
-    for link in re.findall(r"\]\(([^)#]+)", text):
-        assert (page.parent / link).exists()
+    for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]
+
+
+def code_in(*pages):
+    return " ".join(
+        re.findall(r"```.*?```|`[^`]+`", "".join(map(Path.read_text, pages)), re.DOTALL)
+    )
 
 
 def test_every_public_name_imports_and_is_in_the_manual():
-    manual = (ROOT / "docs/python.md").read_text()
-    assert [name for name in kg.__all__ if not getattr(kg, name) or name not in manual] == []
+    # As a name of its own: `Report` is not in `report.json`, nor `train` in `data.train`.
+    named = re.findall(r"(?:(?<![\w./-])|kg\.)(\w+)", code_in(ROOT / "docs/python.md"))
+    assert [name for name in kg.__all__ if not getattr(kg, name) or name not in named] == []
+
+
+def test_every_flag_is_in_the_manual():
+    commands = build_parser()._subparsers._group_actions[0].choices.values()
+    flags = {
+        action.option_strings[-1]
+        for c in commands
+        for action in c._actions
+        if action.option_strings
+    }
+    assert flags - set(re.findall(r"--[\w-]+", code_in(*PAGES))) == {"--help"}
+
+
+def test_only_the_tasks_and_the_spec_know_which_task_is_which():
+    package = ROOT / "keras_googlenet"
+    kind = r"CLASSIFICATION|MULTI_LABEL|SingleLabel|MultiLabel|task\S* [=!]= ['\"]"
+    knowing = {p for p in package.rglob("*.py") if re.search(kind, p.read_text())}
+    assert knowing - set(package.glob("tasks/**/*.py")) == {package / "core/spec.py"}
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_googlenet.bundle.evaluating import choose_photos, score
 from keras_googlenet.bundle.locating import locate_model, stored_megabytes
-from keras_googlenet.bundle.opening import Model, OpenOptions, open_ensemble
+from keras_googlenet.bundle.opening import Model, OpenOptions, open_among
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import PathLike
 from keras_googlenet.core.labels import known_classes
@@ -82,7 +82,7 @@ def compare(
     has learnt from, and those of a class that only one knows.
     """
     options = dataclasses.replace(options or OpenOptions(), **fields)
-    models = [open_ensemble(model, options) for model in (old, new)]
+    models = [open_among(model, options, 2) for model in (old, new)]
     if models[0].spec.task != models[1].spec.task:
         raise UsageError(f"One is a {models[0].spec.task} model, and one a {models[1].spec.task}.")
     photos, split = choose_photos(data, split, data_dir)

@@ -78,7 +78,9 @@ def export(
             mirror = spec.mirror and record.settings["augmentation"]["flip"]
             attach_spec(model, spec.replace(mirror=mirror))
         source = open_source(model, photos, labels, options, name)
-        return export_into(claim, source, photos, options, record)
+        own = claim.folder / TRAINED_FILE
+        in_place = bool(name) and pretrained.in_bundle(str(name)).resolve() == own.resolve()
+        return export_into(claim, source, photos, options, record, in_place)
 
 
 def _open(
@@ -106,10 +108,13 @@ def export_into(
     data: Dataset | None,
     options: ExportOptions,
     training: TrainingRecord | None,
+    in_place: bool,
 ) -> Report:
+    """Exports into a claimed folder. `in_place` says that the model is its `trained.keras`."""
     staging = claim.staging
-    save_model(source.model, staging / TRAINED_FILE, source.trained.spec)
-    names = [TRAINED_FILE, *ownership.EXPORTED_FILES]
+    names = [*[TRAINED_FILE] * (not in_place), *ownership.EXPORTED_FILES]
+    if not in_place:
+        save_model(source.model, staging / TRAINED_FILE, source.trained.spec)
     if not (claim.folder / TRAINED_FILE).exists():  # Whatever follows, the training is not lost.
         claim.publish([names.pop(0)])
     version = 1 + max(workspace.list_versions(claim.folder / workspace.SERVING_FOLDER), default=0)

@@ -65,4 +65,4 @@ def run(
         trained = carry_out(plan, Path(out), claim)
         source = open_source(trained.model, plan.data, None, options)
         record = TrainingRecord(trained.settings, trained.history)
-        return export_into(claim, source, plan.data, options, record)
+        return export_into(claim, source, plan.data, options, record, in_place=True)

@@ -1,6 +1,8 @@
 """Opens a MODEL argument of any kind. TensorFlow is imported only for the kinds that need it."""
 
+import contextlib
 import dataclasses
+import filecmp
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +15,7 @@ from keras_googlenet.core.labels import LabelSource
 from keras_googlenet.core.ownership import readable
 from keras_googlenet.core.pixels import RAW, PixelRange
 from keras_googlenet.core.spec import Hints
-from keras_googlenet.core.workspace import KERAS_FILE, SERVING_FOLDER
+from keras_googlenet.core.workspace import KERAS_FILE, SERVING_FOLDER, TFLITE_FILE
 from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.crops import MultiCrop
 from keras_googlenet.inference.prediction import Ensemble, Predictor
@@ -71,14 +73,14 @@ def open_model(
     path = locate_model(model)
     if path.suffix.lower() == ".tflite":
         return _with_history(
-            Classifier(path, labels, threads, framing=framing, pixel_range=pixel_range), path.parent
+            Classifier(path, labels, threads, framing=framing, pixel_range=pixel_range), path
         )
     from keras_googlenet.conversion.predictors import KerasPredictor, SavedModelPredictor
     from keras_googlenet.graph.adapting import describe
     from keras_googlenet.models.storage import load_model
 
     if path.is_dir():
-        return _with_history(SavedModelPredictor(path, hints), path)
+        return _with_history(SavedModelPredictor(path, hints), path / TFLITE_FILE)
     loaded = load_model(path)
     return KerasPredictor(loaded, describe(loaded, hints, path))
 
@@ -88,22 +90,30 @@ def open_ensemble(models: Models, options: OpenOptions) -> Predictor:
     if options.scales and options.crops == 1 and not options.dense:
         raise UsageError("--scales needs --crops or --dense.")
     given = [models] if isinstance(models, (str, os.PathLike, Predictor)) else models
-    members = [_with_views(_opened(model, options), options) for model in given]
+    members = [open_among(model, options, len(given)) for model in given]
     return members[0] if len(members) == 1 else Ensemble(members)
 
 
-def _opened(model: Model, options: OpenOptions) -> Predictor:
+def open_among(model: Model, options: OpenOptions, count: int) -> Predictor:
+    """Opens one of `count` models. Among several, labels and a range are for those without any."""
     if isinstance(model, Predictor):
-        return model
+        return _with_views(model, options)
+    if count > 1 and ("://" in str(model) or _carries_spec(locate_model(model))):
+        options = dataclasses.replace(options, labels=None, pixel_range=None)
     if options.dense and Path(model, KERAS_FILE).exists():
         model = readable(Path(model)) / KERAS_FILE
-    return open_model(
+    opened = open_model(
         model,
         options.labels,
         framing=options.framing,
         pixel_range=options.pixel_range,
         timeout=options.timeout,
     )
+    return _with_views(opened, options)
+
+
+def _carries_spec(path: Path) -> bool:
+    return read_spec(path / TFLITE_FILE if path.is_dir() else path, path) is not None
 
 
 def _with_views(model: Predictor, options: OpenOptions) -> Predictor:
@@ -125,10 +135,12 @@ def _with_views(model: Predictor, options: OpenOptions) -> Predictor:
     return both
 
 
-def _with_history(model: Predictor, folder: Path) -> Predictor:
-    """Adds the training photos' digests, which only a bundle's Keras files hold."""
+def _with_history(model: Predictor, tflite: Path) -> Predictor:
+    """Adds the training photos' digests, which a bundle holds for its latest export alone."""
+    folder = tflite.parent
     bundle = folder.parent.parent if folder.parent.name == SERVING_FOLDER else folder
-    exported = read_spec(bundle / KERAS_FILE, bundle)
-    if exported and exported.labels == model.labels:
-        model.spec = model.spec.replace(seen=exported.seen)
+    with contextlib.suppress(FileNotFoundError):
+        latest = filecmp.cmp(tflite, bundle / TFLITE_FILE, shallow=False)
+        if latest and (exported := read_spec(bundle / KERAS_FILE, bundle)):
+            model.spec = model.spec.replace(seen=exported.seen)
     return model

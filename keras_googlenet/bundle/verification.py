@@ -97,10 +97,8 @@ class Written:
     def _check_answers(self) -> Check:
         """Runs the file itself. What was cut or calibrated on purpose is in its float model too."""
         source, compression = self.source, self.compression
-        as_given = compression.spec.size == source.spec.size and (
-            not compression.judge
-            or not (compression.chosen.steps or compression.calibrated or source.is_guarded)
-        )
+        changed = compression.chosen.steps or compression.calibrated or source.is_guarded
+        as_given = compression.spec.size == source.spec.size and not changed
         wanted = source.trained.run(self._pixels) if as_given else self._float_answers
         gap = mean_gap(Classifier(self.file).run([*self._pixels]), wanted)
         return Check(
@@ -171,7 +169,5 @@ def beats_guessing(judge: Judge, answers: np.ndarray, ours: bool) -> Check:
 def require_passed(checks: list[Check]) -> list[Check]:
     if failed := [check for check in checks if check.required and not check.passed]:
         reasons = " ".join(f"{check.name}: no, {check.detail}. {check.remedy}" for check in failed)
-        raise CheckError(
-            f"The export failed a check and was not published. {reasons} The trained model is kept."
-        )
+        raise CheckError(f"The export failed a check and was not published. {reasons}")
     return checks

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import keras
 import numpy as np
 
 from keras_googlenet.compression.edits import lrn, sensitivity
@@ -12,14 +13,14 @@ from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.core.cost import PAPER_MACS, describe_excess, round_up
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.labels import UNNAMED
-from keras_googlenet.core.spec import CLASSIFICATION, Size
+from keras_googlenet.core.spec import Size
+from keras_googlenet.graph.endings import ANSWER
 from keras_googlenet.graph.graph import Graph
+from keras_googlenet.graph.reading import graft
 from keras_googlenet.images.framing import MIN_SIZE
 from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.latency import describe_machine, inference, time_interleaved
 from keras_googlenet.models import catalog
-from keras_googlenet.tasks import TASKS
-from keras_googlenet.tasks.classification.confidence import plain_ending
 
 SIZE_STEP = 16
 TIMED_RUNS = 100
@@ -36,7 +37,7 @@ def measure_latencies(*contents: bytes) -> list[float]:
 
 def graph_latency(graph: Graph, quantization: str) -> float:
     """Times a graph's shape. Its weights do not matter, so noise calibrates it."""
-    whole = plain_ending(graph, TASKS[CLASSIFICATION])
+    whole = graft(graph, ANSWER, keras.layers.Softmax())
     return measure_latencies(convert(whole, quantization, _noise(graph.size)))[0]
 
 

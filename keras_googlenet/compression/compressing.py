@@ -20,6 +20,7 @@ from keras_googlenet.data.history import remembering
 from keras_googlenet.graph.building import build
 from keras_googlenet.graph.graph import Graph
 from keras_googlenet.models.storage import attach_spec
+from keras_googlenet.tasks import task_of
 from keras_googlenet.tasks.classification.confidence import guard_macs, plain_ending
 from keras_googlenet.training.dataset import Dataset
 
@@ -86,16 +87,25 @@ def compress_source(source: Source, data: Dataset | None, options: ExportOptions
         _require_data_free(graph, options)
         size = budget.full_size(graph, options)
         whole, spec = source.whole.resized(size), source.spec.replace(size=size)
+        guarded = (
+            source.is_guarded
+            and size == graph.size
+            and not (options.framing or options.calibrate is False)
+        )
+        if source.is_guarded and not guarded:  # It holds only for the views that it was fitted on.
+            whole = plain_ending(graph.resized(size), task_of(spec))
+            spec = spec.replace(thresholds=())
         chosen = Candidate.of(graph.resized(size), convert(whole, options.quantization), (), spec)
-        return Compression(chosen, (chosen,), whole, spec, calibrated=source.is_guarded)
+        return Compression(chosen, (chosen,), whole, spec, calibrated=guarded)
 
     data, trained = data.for_model(source.spec.replace(thresholds=())), source.trained
+    samples = Samples(data)
     calibrated = calibration.is_wanted(source, data, options)
     reserved = guard_macs(graph) if calibrated else 0
     budget.require_reachable(graph, options, reserved)
     if source.is_guarded:  # Its ending was fitted to channels that are about to change.
         trained = KerasPredictor(build(plain_ending(graph, data.task)), data.spec)
-    judge = Judge(trained, Samples(data), options.quantization)
+    judge = Judge(trained, samples, options.quantization)
     search = Search(graph, judge, options, options.mac_budget - reserved)
     found = chosen = search.run()
     whole, spec = plain_ending(found.graph, judge.task), data.spec.replace(size=found.graph.size)

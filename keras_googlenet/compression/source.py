@@ -21,7 +21,6 @@ from keras_googlenet.graph.graph import Graph
 from keras_googlenet.graph.reading import read
 from keras_googlenet.images.probes import draw_pictures
 from keras_googlenet.models import catalog
-from keras_googlenet.models.storage import carried_spec
 from keras_googlenet.tasks import task_of
 from keras_googlenet.tasks.classification.confidence import plain_ending
 from keras_googlenet.training.dataset import Dataset
@@ -82,14 +81,17 @@ def open_source(
         CheckError: If the graph does not answer as the model does.
     """
     default = data.spec.replace(labels=() if name else data.labels, seen=None) if data else None
-    hints = Hints(labels, options.framing, options.pixel_range)
+    fitted = data if data and not name and data.was_trained_on else None
+    hints = Hints(
+        labels, options.framing or (fitted.spec.framing if fitted else None), options.pixel_range
+    )
     spec = describe(model, hints, name or "The model", options.image_size, default)
     spec = spec.replace(mirror=spec.mirror and options.mirror and (not data or data.spec.mirror))
-    if data and not name and data.was_trained_on:
-        spec = spec.replace(seen=remembering(spec.seen, data.labelled("train")))
-    assumed = not (options.pixel_range or carried_spec(model) or catalog.is_ours(model))
+    if fitted:
+        spec = spec.replace(seen=remembering(spec.seen, fitted.labelled("train")))
+    assumed = spec.pixel_range == RAW and not (options.pixel_range or catalog.is_ours(model))
     if assumed and data and (photos := data.labelled("validation")):
-        spec, assumed = _fitting_range(model, data.for_model(spec), len(photos)), False
+        spec, assumed = _fitting_range(model, data.for_model(spec), len(photos))
     given = read(on_photos(model, spec))
     graph = folding.simplify(given, spec)
     whole = plain_ending(graph, task_of(spec))
@@ -105,7 +107,8 @@ def open_source(
         HALF_TOLERANCE if half else FLOAT_TOLERANCE,
         assumed and not scales,
     )
-    pixels = data.for_model(spec).pixels(data.typical(PROBES), spec.size) if data else None
+    photos = data.typical(PROBES) if data else []
+    pixels = data.for_model(spec).pixels(photos, spec.size) if data and photos else None
     _require_same(source, draw_pictures(PROBES, spec.size) if pixels is None else pixels)
     return source
 
@@ -124,8 +127,8 @@ def _require_same(source: Source, pixels: np.ndarray) -> None:
         )
 
 
-def _fitting_range(model: keras.Model, data: Dataset, count: int) -> ModelSpec:
-    """Returns the data's spec with the pixel range under which the model is clearly best."""
+def _fitting_range(model: keras.Model, data: Dataset, count: int) -> tuple[ModelSpec, bool]:
+    """Returns the spec with the range that fits the labels, and whether that is still a guess."""
     task, photos = task_of(data.spec), data.labelled("validation")[:: count // RANGE_PHOTOS + 1]
     photos += [p for p in data.typical(max(RANGE_PHOTOS - len(photos), 0)) if p.labels is not None]
     specs = [data.spec.replace(pixel_range=name) for name in COMMON_RANGES]
@@ -137,11 +140,12 @@ def _fitting_range(model: keras.Model, data: Dataset, count: int) -> ModelSpec:
         for spec in specs
     }
     change = {spec: task.compare(answers[spec], answers[specs[0]], marks) for spec in specs}
-    better = [spec for spec in specs if change[spec].drop > 3 * change[spec].error]
+    better = [spec for spec in specs if change[spec].drop > 2 * change[spec].error]
     if not better:
-        return specs[0]
+        skill, _, luck = task.evaluation(specs[0], photos, marks, answers[specs[0]]).skill()
+        return specs[0], skill <= luck
     # Of those that are about as accurate, the one that the model knows fits the labels best.
     most = max(change[spec].drop for spec in better)
     best = min((s for s in better if change[s].drop > most - change[s].error), key=loss.__getitem__)
     logger.warning("The labels show that the model takes --pixel-range %s", best.pixel_range)
-    return best
+    return best, False

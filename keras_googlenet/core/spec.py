@@ -48,7 +48,6 @@ class ModelSpec:
     seen: bytes | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        require_choice("task", self.task, (CLASSIFICATION, MULTI_LABEL))
         require_choice("framing", self.framing, FRAMINGS)
 
     @property
@@ -111,6 +110,8 @@ def settle(
         hints: What the user says.
     """
     spec = carried or ModelSpec(())
+    if ending == PROBABILITIES and name_range(hints.pixel_range or RAW) != RAW:
+        raise UsageError(f"{name} has its scaling inside it. Leave out --pixel-range.")
     several = {"softmax": False, "sigmoid": True}.get(ending, spec.task == MULTI_LABEL)
     labels = resolve_labels(hints.labels, spec.labels or None, max(units, 2), name)
     logits = SIGMOID_LOGITS if several or units == 1 else SOFTMAX_LOGITS

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -39,9 +40,12 @@ class Node:
     @classmethod
     def of(cls, layer: Any, inputs: Sequence[str], weights: Iterable[np.ndarray] = ()) -> Node:
         # Without its dtype policy, a layer is rebuilt in float32.
-        config = {
-            k: v for k, v in layer.get_config().items() if k not in ("name", "dtype", "trainable")
-        }
+        stock = type(layer).__module__.startswith("keras")
+        unwanted = "name|dtype|trainable" + "|.*_(regularizer|constraint|initializer)" * stock
+        unwanted = unwanted if isinstance(layer, keras.Layer) else "name"
+        config = {k: v for k, v in layer.get_config().items() if not re.fullmatch(unwanted, k)}
+        if stock and not isinstance(config.get("activation", ""), str):
+            config["activation"] = layer.activation  # The user's own function has no config.
         kind = getattr(layer, "exported_as", type(layer))
         if kind is keras.layers.Lambda:  # Its own config is bytecode, which loses its globals.
             config |= {"function": layer.function, "output_shape": layer._output_shape}
@@ -119,7 +123,7 @@ class Node:
             config["dtype"] = dtype
         if self.is_affine:  # Drawing weights only to overwrite them is slow.
             config["kernel_initializer"] = "zeros"
-        if self.kind is keras.layers.Lambda:
+        if self.kind is keras.layers.Lambda or callable(self.activation):
             return self.kind(**config)
         return self.kind.from_config(config)  # type: ignore[attr-defined]
 

@@ -67,6 +67,8 @@ def _layer(entry: Config) -> Any:
         raise ValueError(f"It has a layer of the kind {config.get('function', kind)!s:.40}.")
     if isinstance(axis := config.get("axis"), list) and len(axis) == 1:
         config["axis"] = axis[0]
+    if config.get("activation") == "hard_sigmoid":
+        raise ValueError("It uses hard_sigmoid, which is another function in Keras 3.")
     if "alpha" in config:
         config["negative_slope"] = config["alpha"]
     # Settings that Keras 3 has dropped, such as a depthwise layer's `groups`, changed nothing.

@@ -51,6 +51,9 @@ def load_model(path: PathLike) -> keras.Model:
             "model with Lambda or custom layers must be exported from Python, with "
             "keras_googlenet.export."
         ) from error
+    for layer in model._flatten_layers():  # An `.h5` leaves a nested adapted layer unfinished.
+        if hasattr(layer, "finalize_state") and layer.built:
+            layer.finalize_state()
     vars(model)["_stored_loss"] = str((compiled or {}).get("loss"))
     attach_spec(model, read_spec(path, path))
     return model

@@ -85,6 +85,10 @@ class Task(abc.ABC):
     def targets(self, marks: np.ndarray) -> np.ndarray:
         """Returns what `fit` is given as `y`."""
 
+    @abc.abstractmethod
+    def to_logits(self, answers: Any) -> Any:
+        """Undoes `activation` on a Keras tensor, for a model whose layers hide its logits."""
+
     def first_logits(self, marks: np.ndarray) -> np.ndarray:
         """Returns the biases that a new head starts with."""
         return np.zeros(marks.shape[1])

@@ -162,6 +162,12 @@ def test_a_foreign_file_needs_labels_and_a_users_files_are_not_replaced(bundle, 
         kg.export(tmp_path / "model.keras", tmp_path, photos)
 
 
+def test_test_photos_never_calibrate(plain, photos, tmp_path):
+    shutil.copytree(photos / "test", tmp_path / "data/test")
+    with pytest.raises(kg.UsageError, match="no train split"):
+        kg.export(plain, tmp_path / "out", tmp_path / "data")
+
+
 def test_evaluation_takes_any_subset_of_the_classes(bundle, tmp_path):
     result = kg.evaluate(
         [bundle, bundle / "model.keras"], write_classes(tmp_path, 4, {"Red": COLOURS["red"]})

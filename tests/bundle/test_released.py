@@ -43,7 +43,7 @@ def test_its_training_is_reused_with_its_own_split_and_exported_into(released):
     assert report.data["splits"] == old["data"]["splits"]
     assert report.accuracy.exported.top1 > 0.98 and not report.warnings
     kept = [name for name in before if name.startswith(("serving", "train"))]
-    assert all(contents(released)[name] == before[name] for name in kept if name != "trained.keras")
+    assert all(contents(released)[name] == before[name] for name in kept)
     learnt = kg.evaluate(released, digits, split="train").learnt
     assert learnt.sum() == old["data"]["splits"]["train"]
 

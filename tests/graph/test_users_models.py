@@ -64,6 +64,12 @@ def augmented():
     return scaled(layers.Dense(3, "softmax"), first=[parts, layers.Resizing(16, 16)])
 
 
+def own_activations():
+    first = layers.Conv2D(5, 1, activation=layers.LeakyReLU(0.2), kernel_regularizer=ops.sum)
+    second = layers.Conv2D(5, 1, activation=lambda x: x * ops.sigmoid(x))
+    return scaled(softmax(), first=[first, second])
+
+
 def averaged(x):
     x = through(x / 64 - 2, *body())
     return layers.Average()([layers.Dense(3, "softmax")(x) for _ in range(2)])
@@ -136,6 +142,12 @@ MODELS = {
         PICTURES.transpose(0, 3, 1, 2),
         same,
     ),
+    "a cast": (
+        lambda: functional(lambda x: through(ops.cast(x, "float32") / 64 - 2, *body(), softmax())),
+        PICTURES,
+        same,
+    ),
+    "own activations": (own_activations, PICTURES, same),
     "augmentation": (augmented, PICTURES, same),
     "lambdas": (
         lambda: stack(
@@ -177,6 +189,19 @@ def test_the_file_gives_the_models_own_answers(name):
     file = exported(model, expected.shape[1])
     np.testing.assert_allclose(file.run(PICTURES), expected, atol=3e-3)
     assert (file.spec.task == "multi-label") == (name == "a sigmoid a label")
+
+
+@pytest.mark.parametrize(
+    "name", ["adapted normalization", "one sigmoid", "grey", "own activations", "lambdas"]
+)
+def test_int8_keeps_them_too(name, tmp_path):
+    make, fed, meaning = MODELS[name]
+    model = make()
+    expected = meaning(np.asarray(model(fed.astype("float32"), training=False)))
+    for index, pixels in enumerate(draw_pictures(30, (SIDE, SIDE))):
+        Image.fromarray(pixels).save(tmp_path / f"{index}.png")
+    file = exported(model, expected.shape[1], data=kg.load_dataset(tmp_path), quantization="int8")
+    np.testing.assert_allclose(file.run(PICTURES), expected, atol=0.06)
 
 
 @st.composite
@@ -262,17 +287,30 @@ def test_labels_show_the_pixel_range_and_without_them_the_report_warns(tmp_path)
     assert kg.evaluate(tmp_path / "found/trained.keras", tmp_path / "data").top1 == 1
     report = kg.export(model, tmp_path / "blind", labels=["dark", "light"], quantization="float32")
     assert [check.name for check in report.warnings] == ["The pixel range is known"]
+    later = kg.export(
+        tmp_path / "blind", tmp_path / "blind", tmp_path / "data", quantization="float32"
+    )
+    assert later.accuracy.exported.top1 == 1
+
+    model.save(tmp_path / "own.keras")
+    hints = {"labels": ["dark", "light"], "pixel_range": (-1, 1)}
+    contest = kg.compare(tmp_path / "own.keras", tmp_path / "found", tmp_path / "data", **hints)
+    assert contest.old.evaluation.top1 == contest.new.evaluation.top1 == 1
+    with pytest.raises(kg.UsageError, match="scaling inside"):
+        kg.open_model(tmp_path / "found", **hints)
 
 
 KERAS_2 = """
 import sys, numpy as np, tensorflow as tf, tf_keras as keras
 from tf_keras import layers
 image = keras.Input((24, 24, 3))
-x = layers.BatchNormalization()(layers.DepthwiseConv2D(3)(layers.Conv2D(8, 3)(image)))
+x = layers.Conv2D(8, 3)(layers.Normalization()(image))
+x = layers.BatchNormalization()(layers.DepthwiseConv2D(3)(x))
 x = layers.Add()([x, layers.ReLU(6.0)(x)])
 base = keras.Model(image, layers.LeakyReLU(0.2)(x))
 draw = np.random.default_rng(0).uniform
 base.set_weights([draw(-0.4 * (w.ndim > 1), 0.5, w.shape) for w in base.get_weights()])
+base.layers[1].adapt(draw(-2, 3, (9, 24, 24, 3)))
 head = keras.Sequential([layers.Dense(3, "softmax", input_shape=(8,))])
 stacked = keras.Sequential([keras.Sequential([base, layers.GlobalAveragePooling2D()]), head])
 base.trainable = False

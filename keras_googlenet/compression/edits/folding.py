@@ -1,7 +1,7 @@
 """Exact edits that leave only what inference needs."""
 
 import numpy as np
-from keras import KerasTensor, layers, ops
+from keras import KerasTensor, layers
 
 from keras_googlenet.core.spec import PROBABILITIES, ModelSpec
 from keras_googlenet.graph.endings import LOGITS, is_idle, split_ending
@@ -87,12 +87,10 @@ def to_logits(graph: Graph, spec: ModelSpec | None) -> Graph:
     if len(graph.shapes[graph.output.name]) > 1:
         graph = graph.insert_after(graph.output.name, layers.Flatten(name="flat_logits"))
     alone = graph.shapes[graph.output.name] == (1,)
-    hidden = ending is None and spec is not None and spec.outputs == PROBABILITIES
 
     def logits(x: KerasTensor) -> KerasTensor:
-        if hidden:  # Its own layers give probabilities, so the activation has to be undone.
-            odds = alone or (spec and task_of(spec).activation == "sigmoid")
-            x = ops.log(x + 1e-7) - ops.log(1 - x + 1e-6) if odds else ops.log(x + 1e-7)
+        if ending is None and spec and spec.outputs == PROBABILITIES:
+            return task_of(spec).to_logits(layers.Concatenate()([1 - x, x]) if alone else x)
         return layers.Concatenate()([x * -0.5, x * 0.5]) if alone else x
 
     return graft(graph, LOGITS, logits)

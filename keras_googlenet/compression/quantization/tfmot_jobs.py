@@ -60,6 +60,7 @@ def unsupported_layers(graph: Graph) -> list[str]:
         for n in graph.nodes
         if n.kind.__name__ not in SHARED_SETTINGS
         or not n.kind.__module__.startswith("keras.src.layers")
+        or callable(n.activation)
         or n.config.get("data_format") == "channels_first"
     ]
 

@@ -161,6 +161,11 @@ class MultiLabel(Task):
     def targets(self, marks: np.ndarray) -> np.ndarray:
         return marks.astype(np.float32)
 
+    def to_logits(self, answers: Any) -> Any:
+        from keras import ops
+
+        return ops.log(answers + 1e-6) - ops.log(1 - answers + 1e-6)
+
     def first_logits(self, marks: np.ndarray) -> np.ndarray:
         """Most labels are absent from most photos. A head that knows this spares the backbone."""
         present = marks.sum(0)

@@ -136,6 +136,11 @@ class SingleLabel(Task):
     def targets(self, marks: np.ndarray) -> np.ndarray:
         return np.where(marks[:, 0] < 0, -1, marks.argmax(1)).astype(np.int32)
 
+    def to_logits(self, answers: Any) -> Any:
+        from keras import ops
+
+        return ops.log(answers + 1e-6)
+
     def losses(self, from_logits: bool, units: int) -> tuple[Any, list[Any]]:
         from keras import losses, metrics
 
