@@ -56,6 +56,7 @@ def train(
     *,
     callbacks: Callbacks = (),
     data_dir: PathLike | None = None,
+    max_macs: float = PAPER_MACS,
     **fields: Any,
 ) -> Training:
     """Trains a network, with its auxiliary heads if it has any, and writes `out/trained.keras`.
@@ -68,6 +69,8 @@ def train(
         options: The settings as one record.
         callbacks: More Keras callbacks.
         data_dir: Where TFDS keeps its sets.
+        max_macs: The budget that you will export with. Another network that is over it gets a
+            warning before it trains.
         **fields: Those of `TrainOptions`, such as `weights` or `recipe`.
 
     Raises:
@@ -81,8 +84,10 @@ def train(
         run = plan_run(open_data(data, data_dir), Path(out), options)
         if (name := run.settings["model"]) != catalog.DEFAULT:
             macs = count_cost(run.network(run.data.spec.size[0], None)).macs
-            if macs > PAPER_MACS:
-                logger.warning("%s Otherwise it is compressed.", describe_excess(name, macs))
+            if macs > max_macs:
+                logger.warning(
+                    "%s Otherwise it is compressed.", describe_excess(name, macs, max_macs)
+                )
         return carry_out(run, Path(out), claim, callbacks)
 
 

@@ -20,13 +20,17 @@ BRIER_PER_ERROR = 1.4
 
 
 class Accuracy(Evaluation):
-    """Has `top1` and `top5`."""
+    """Has `top1`, `top5` and the number `correct`."""
 
     title = "top-1"
 
     @property
     def right(self) -> np.ndarray:
         return np.asarray(self.answers.argmax(1) == self.marks.argmax(1))
+
+    @property
+    def correct(self) -> int:
+        return int(self.right.sum())
 
     @property
     def top1(self) -> float:
@@ -47,7 +51,7 @@ class Accuracy(Evaluation):
         return wilson_interval(self.top1, self.count / max(spread, 1))
 
     def figures(self) -> dict[str, Any]:
-        counts = {"correct": int(self.right.sum()), "top1_interval": list(self.interval)}
+        counts = {"correct": self.correct, "top1_interval": list(self.interval)}
         return {"top1": self.top1, "top5": self.top5} | counts
 
     def aside(self) -> str:
