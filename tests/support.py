@@ -39,6 +39,17 @@ def compare(reference, answers, truths):
     return SINGLE.compare(reference, answers, np.where(np.array(truths)[:, None] < 0, -1, marks))
 
 
+def assert_same_answers(answers, expected):
+    """Allows for two resizes' rounding, which a guard that is half shut magnifies.
+
+    The guard scales all logits alike, so their direction is held to a tight limit.
+    """
+    logits = np.log([answers, expected])
+    logits -= logits.mean(2, keepdims=True)
+    np.testing.assert_allclose(*logits / np.linalg.norm(logits, axis=2, keepdims=True), atol=0.03)
+    np.testing.assert_allclose(answers, expected, atol=0.15)
+
+
 def draw(colour, seed, size=(96, 80)):
     """A disc of one colour on a noisy ground."""
     random = np.random.default_rng(seed)

@@ -31,7 +31,7 @@ def code_in(*pages):
 
 def test_every_public_name_imports_and_is_in_the_manual():
     # As a name of its own: `Report` is not in `report.json`, nor `train` in `data.train`.
-    named = re.findall(r"(?:(?<![\w./-])|kg\.)(\w+)", code_in(ROOT / "docs/python.md"))
+    named = re.findall(r"(?:kg\.|(?<![\w./-]))(\w+)", code_in(ROOT / "docs/python.md"))
     assert [name for name in kg.__all__ if not getattr(kg, name) or name not in named] == []
 
 
@@ -43,7 +43,7 @@ def test_every_flag_is_in_the_manual():
         for action in c._actions
         if action.option_strings
     }
-    assert flags - set(re.findall(r"--[\w-]+", code_in(*PAGES))) == {"--help"}
+    assert flags - set(re.findall(r"--[\w-]+", code_in(*PAGES))) == {"--helpfull", "--helpshort"}
 
 
 def test_only_the_tasks_and_the_spec_know_which_task_is_which():

@@ -42,8 +42,10 @@ def test_its_training_is_reused_with_its_own_split_and_exported_into(released):
     assert report.training.history == old["training"]["history"]
     assert report.data["splits"] == old["data"]["splits"]
     assert report.accuracy.exported.top1 > 0.98 and not report.warnings
-    kept = [name for name in before if name.startswith(("serving", "train"))]
+    kept = [name for name in before if name.startswith(("serving", "training"))]
     assert all(contents(released)[name] == before[name] for name in kept)
+    ends = (kg.load_model(released / name) for name in ("trained.keras", "training/finished.keras"))
+    np.testing.assert_equal(*(model.get_weights() for model in ends))
     learnt = kg.evaluate(released, digits, split="train").learnt
     assert learnt.sum() == old["data"]["splits"]["train"]
 

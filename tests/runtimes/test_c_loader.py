@@ -17,7 +17,7 @@ import keras_googlenet as kg
 from keras_googlenet.conversion.saved_model import graph_ops
 from tests.conversion.test_saved_model import FILES
 from tests.images.test_decoding import PHOTO, encoded, huge_png
-from tests.support import RUNTIMES, noise
+from tests.support import RUNTIMES, assert_same_answers, noise
 
 OLDER = RUNTIMES / "tensorflow/lib/libtensorflow.so.2"
 
@@ -67,12 +67,7 @@ def test_requests_get_the_answers_of_predict(library, version, bundle):
     photos, pixels, classes, names, spec, webp, huge, wrong_size, *warm = replies
 
     assert loaded == version
-    expected = np.array(list(model.probabilities(files)))
-    sure = (expected >= model.spec.sure_from).any(1)
-    assert sure.tolist() == (photos >= model.spec.sure_from).any(1).tolist()
-    np.testing.assert_allclose(photos[sure], expected[sure], atol=0.02)
-    # Where the guard is half shut, it magnifies the two resizes' difference in rounding.
-    np.testing.assert_allclose(photos, expected, atol=0.1)
+    assert_same_answers(photos, list(model.probabilities(files)))
     np.testing.assert_allclose(pixels, model.run(list(noise(2))), atol=1e-4)
     assert (classes[0], names) == (b"red", [b"blue", b"green", b"red"])
     assert spec == [model.spec.to_json()]

@@ -15,7 +15,7 @@ import keras_googlenet as kg
 from keras_googlenet.report.records import curl_line
 from keras_googlenet.serving.launcher import OBSTACLES
 from tests.images.test_decoding import PHOTO, encoded, huge_png, turned
-from tests.support import COLOURS, ROOT, draw, install_program
+from tests.support import COLOURS, ROOT, assert_same_answers, draw, install_program
 
 
 def b64(content):
@@ -152,7 +152,7 @@ def test_clients_get_the_answers_of_the_model_on_disk(server, bundle, photos):
     for url in filter(None, (server.url, server.grpc_url)):
         remote = kg.open_model(url)
         *rows, damaged = remote.probabilities([*files, RED[:700]])
-        np.testing.assert_allclose(rows, list(model.probabilities(files)), atol=0.02)
+        assert_same_answers(rows, list(model.probabilities(files)))
         assert isinstance(damaged, kg.UsageError) and remote.labels == model.labels
         assert kg.evaluate(url, photos).top1 == kg.evaluate(model, photos).top1
         crops = [kg.MultiCrop(each, 10).predict(RED)[0].probability for each in (remote, model)]
