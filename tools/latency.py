@@ -1,6 +1,6 @@
 """Times bundles against their peers, interleaved in one run, at 1 and 2 threads.
 
-    python tools/latency.py --data PHOTOS --cache /tmp/peers --plot latency.svg NAME=BUNDLE...
+    python tools/latency.py --data PHOTOS --cache /tmp/peers NAME=BUNDLE...
 
 "Stock" is the first bundle's trained model, with its LRN, through TensorFlow's converter.
 """
@@ -16,7 +16,7 @@ import keras_googlenet as kg
 from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.inference.latency import describe_machine, inference, time_interleaved
 
-STOCK, MOBILENET = "Stock int8, LiteRT", "MobileNetV2 int8, LiteRT"
+STOCK, MOBILENET = "Stock int8, LiteRT", "MobileNetV4 int8, LiteRT"
 TORCHVISION = {
     "torchvision int8, ONNX Runtime": peers.onnx_runtime,
     "torchvision int8, OpenVINO": peers.openvino_runtime,
@@ -40,58 +40,12 @@ def build_peers(bundle, data, cache, labels):
         contents = (
             peers.stock_tflite(stripped),
             peers.stock_tflite(stripped, photos),
-            peers.mobilenet_v2(len(labels), dataset.pixels(dataset.typical(8), (224, 224))),
+            peers.mobilenet_v4(len(labels), 224),
         )
         for path, content in zip(files.values(), contents, strict=True):
             path.write_bytes(content)
     peers.torchvision_googlenet(cache, len(labels))
     return files
-
-
-def plot(path, latency, accuracy):
-    from matplotlib.figure import Figure
-
-    figure = Figure((8, 4.2), layout="constrained")
-    axes = figure.subplots()
-    slowest_line = max(ms for name, ms in latency.items() if name not in accuracy)
-    for index, (name, ms) in enumerate(latency.items()):
-        if name in accuracy:
-            axes.scatter(
-                ms,
-                100 * accuracy[name],
-                color="#77767b" if name.startswith("Stock") else "#1a5fb4",
-                zorder=3,
-            )
-            axes.annotate(
-                name,
-                (ms, 100 * accuracy[name]),
-                xytext=(0, 8 if index % 2 else -14),
-                textcoords="offset points",
-                ha="center",
-                fontsize=8,
-            )
-        else:
-            axes.axvline(ms, color="#c64600", linestyle=":", linewidth=1)
-            axes.text(
-                ms * (1.01 if ms == slowest_line else 0.99),
-                0.02,
-                name,
-                rotation=90,
-                fontsize=7,
-                color="#c64600",
-                ha="left" if ms == slowest_line else "right",
-                transform=axes.get_xaxis_transform(),
-            )
-    axes.set(
-        xscale="log",
-        xlabel="Latency on one thread, ms (dotted: accuracy not measured)",
-        ylabel="Top-1 on test, %",
-    )
-    axes.set_ylim(100 * min(accuracy.values()) - 4, 100 * max(accuracy.values()) + 1)
-    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], map(str, ticks))
-    axes.set_xlim(0.7 * min(latency.values()), 1.5 * max(latency.values()))
-    axes.minorticks_off()
-    figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
 def main():
@@ -104,7 +58,6 @@ def main():
         "--cache", required=True, type=Path, help="keeps the peers; one folder for each data set"
     )
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     bundles = {
         name: Path(path) for name, _, path in (entry.rpartition("=") for entry in arguments.bundles)
@@ -137,7 +90,7 @@ def main():
     )
     print(
         "| Model | MACs | Top-1 | 1 thread, ms | 2 threads, ms | x stock | x fastest GoogLeNet "
-        "peer | x MobileNetV2 |"
+        "peer | x MobileNetV4 |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in sorted(names, key=lambda name: -np.median(one[name])):
@@ -154,12 +107,6 @@ def main():
                 + f" ({ratios.min():.2f}-{ratios.max():.2f})" * (name in bundles)
             )
         print(f"| {' | '.join(cells)} |")
-    if arguments.plot:
-        plot(
-            arguments.plot,
-            {name: np.median(one[name]) for name in names if "float32" not in name},
-            accuracy,
-        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Builds the models that ours is timed against. Needs the `peers` extra.
 
-Latency does not depend on the weights' values, so torchvision's GoogLeNet and MobileNetV2 get
+Latency does not depend on the weights' values, so torchvision's GoogLeNet and MobileNetV4 get
 random ones.
 """
 
@@ -18,6 +18,11 @@ import numpy as np
 os.environ.update(CI="true", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 NOISE = np.random.default_rng(0).standard_normal((8, 1, 3, 224, 224), np.float32)
+# Each block's first depthwise kernel, inner width, second depthwise kernel and width.
+MOBILENET_BLOCKS = [
+    (5, 192, 5, 96), *[(0, 192, 3, 96)] * 4, (3, 384, 0, 96),
+    (3, 576, 3, 128), (5, 512, 5, 128), (0, 512, 5, 128), (0, 384, 5, 128), *[(0, 512, 3, 128)] * 2,
+]  # fmt: skip
 
 
 def stock_tflite(model, photos=None):
@@ -34,17 +39,28 @@ def stock_tflite(model, photos=None):
         return converter.convert()
 
 
-def mobilenet_v2(classes, photos):
+def mobilenet_v4(classes, size):
+    """MobileNetV4-Conv-Small in int8, at its fastest: no padding layers, and no pixel scaling."""
     import keras
+    from keras import layers
 
-    image = keras.Input((224, 224, 3), batch_size=1)
-    network = keras.applications.MobileNetV2(weights=None, classes=classes)
-    for layer in network.layers:
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.momentum = 0.0
-    model = keras.Model(image, network(keras.layers.Rescaling(1 / 127.5, -1)(image)))
-    network(photos[:8] / 127.5 - 1, training=True)  # Untrained, its signal would fade to zero.
-    return stock_tflite(model, photos[:8])
+    def conv(x, width, kernel=1, stride=1, activation="relu"):
+        return layers.Conv2D(width, kernel, stride, "same", activation=activation)(x)
+
+    x = image = keras.Input((size, size, 3), batch_size=1)
+    for shape in ((32, 3, 2), (32, 3, 2), (32,), (96, 3, 2), (64,)):
+        x = conv(x, *shape)
+    for first, inner, middle, width in MOBILENET_BLOCKS:
+        stride = 1 if width == x.shape[-1] else 2
+        y = conv(layers.DepthwiseConv2D(first, padding="same")(x) if first else x, inner)
+        y = layers.DepthwiseConv2D(middle, stride, "same", activation="relu")(y) if middle else y
+        y = conv(y, width, activation=None)
+        x = x + y if stride == 1 else y
+    x = conv(layers.GlobalAveragePooling2D(keepdims=True)(conv(x, 960)), 1280)
+    model = keras.Model(image, layers.Dense(classes, "softmax")(layers.Flatten()(x)))
+    for layer in model.layers:  # Or the signal would fade to zero.
+        layer.set_weights([w + 0.05 * (w.ndim == 1) for w in layer.get_weights()])
+    return stock_tflite(model, np.random.default_rng(0).integers(256, size=(4, size, size, 3)))
 
 
 def torchvision_googlenet(folder, classes):
