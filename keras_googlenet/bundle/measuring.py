@@ -39,6 +39,7 @@ def build_report(
             each.latency_ms,
             judge.evaluation(each.answers).score if judge and each.total.has_labels else None,
             each.comparison,
+            each.risk if judge else 0.0,
             each.steps,
         )
         for each in compression.candidates

@@ -9,11 +9,11 @@ import keras
 import numpy as np
 
 from keras_googlenet.bundle.benchmark import benchmark
+from keras_googlenet.compression.budget import LATENCY_TOLERANCE
 from keras_googlenet.compression.candidates import Judge
 from keras_googlenet.compression.compressing import Compression
 from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.quantization.layer_noise import rounding_errors
-from keras_googlenet.compression.search import LATENCY_TOLERANCE
 from keras_googlenet.compression.source import FLOAT_TOLERANCE, PROBES, Source, mean_gap
 from keras_googlenet.conversion.checks import Check, check_file
 from keras_googlenet.conversion.predictors import KerasPredictor, SavedModelPredictor
@@ -121,7 +121,12 @@ class Written:
         yield _check_drop(f"{cause} {limit}", chosen.rounding, allowed, remedy)
         if self.compression.bounds_total_drop:
             remedy = f"Raise the budget, {shrunk}give more photos, or raise --max-accuracy-drop."
-            yield _check_drop(f"The whole export {limit}", chosen.total, allowed, remedy)
+            check = _check_drop(f"The whole export {limit}", chosen.total, allowed, remedy)
+            # Short of proof of a loss, a model ships unless the budget kept it from being closer.
+            if check.passed and options.is_tight and chosen.cut and chosen.risk > allowed:
+                detail = f"new photos may lose {100 * chosen.risk:.1f} points"
+                check = dataclasses.replace(check, passed=False, detail=detail)
+            yield check
         if chosen.total.has_labels and chosen.answers is not None:
             # A faithful copy of the user's own model is theirs to judge.
             ours = trained_here or not is_constant(judge.task.picks(judge.reference))
@@ -143,8 +148,7 @@ def _check_drop(
     name: str, change: Comparison, allowed: float, remedy: str, required: bool = True
 ) -> Check:
     over, detail = change.drop > allowed, change.describe()
-    # A warning needs less proof than a refusal: that there is a loss, not that it is too large.
-    passed = not (over or change.collapsed) or change.is_within(allowed if required else 0)
+    passed = change.is_within(allowed)
     if passed and over:
         detail += ". That is over the limit, but within the noise of so few photos"
     return Check(name, passed, detail, remedy, required)

@@ -23,8 +23,10 @@ from keras_googlenet.inference.latency import describe_machine, inference, time_
 from keras_googlenet.models import catalog
 
 SIZE_STEP = 16
+# Layers are thinned to this share of their MACs, and beyond that the input shrinks.
+KEPT_SHARE = 0.25
 TIMED_RUNS = 100
-LATENCY_MARGIN = 0.95
+LATENCY_MARGIN, LATENCY_TOLERANCE = 0.95, 1.1
 # Any network can be brought to this share of its MACs, so such a budget needs no trial.
 SURELY_REACHABLE = 0.2
 
@@ -52,12 +54,14 @@ def full_size(graph: Graph, options: ExportOptions) -> Size:
     return size
 
 
-def size_for(graph: Graph, options: ExportOptions, macs: float, share: float) -> Size:
-    """Returns the input size at which `macs` is about `share` of the uncompressed network's."""
+def size_for(graph: Graph, options: ExportOptions, macs: float) -> Size:
+    """Returns the input size that suits a number of MACs."""
     size = full_size(graph, options)
-    if options.image_size or not options.is_tight or not graph.takes_any_size:
+    if options.image_size or not graph.takes_any_size:
         return size
-    scale = max(math.sqrt(macs / (share * graph.macs)), MIN_SIZE / min(size))
+    scale = max(math.sqrt(macs / (KEPT_SHARE * graph.macs)), MIN_SIZE / min(size))
+    if scale >= 1:
+        return size
     height, width = (min(side, round(side * scale / SIZE_STEP) * SIZE_STEP) for side in size)
     return height, width
 
@@ -77,7 +81,7 @@ def require_reachable(graph: Graph, options: ExportOptions, reserved: int) -> No
     graph = graph.resized(full_size(graph, options))
     if options.max_latency_ms is None and options.mac_budget >= SURELY_REACHABLE * graph.macs:
         return
-    graph = graph.resized(size_for(graph, options, 1, 1))
+    graph = graph.resized(size_for(graph, options, 1))
     graph = lrn.remove_lrn(graph, _noise(graph.size), steps=0)
     planner = Planner(graph, sensitivity.uninformed(graph))
     plan = planner.plan(0)

@@ -50,7 +50,7 @@ def calibrate(candidate: Candidate, judge: Judge) -> tuple[Candidate, Graph, Mod
         np.split(data.answers(Classifier(reader), photos), [len(data.labels)], 1)
         for photos in (data.typical(FITTED_PHOTOS), judge.photos)
     )
-    temperature = confidence.fit_temperature(task, logits, judge.marks)
+    temperature = task.fit_temperature(logits, judge.marks)
     answers = task.activate(logits / temperature)
     spec = data.spec.replace(size=graph.size, thresholds=task.thresholds(answers, judge.marks))
 

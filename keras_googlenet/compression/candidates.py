@@ -20,7 +20,7 @@ from keras_googlenet.inference.flatbuffer import read_contents
 from keras_googlenet.inference.prediction import Predictor
 from keras_googlenet.tasks.classification.confidence import plain_ending
 from keras_googlenet.tasks.comparison import Comparison
-from keras_googlenet.tasks.evaluation import Evaluation
+from keras_googlenet.tasks.evaluation import Evaluation, group_numbers
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,6 +35,7 @@ class Candidate:
         comparison: Those against the trained model's.
         float_answers: The probabilities before anything was done for quantization.
         quantization: The file's against those.
+        cut: The share of the trained model's MACs that it has lost.
     """
 
     graph: Graph
@@ -46,6 +47,7 @@ class Candidate:
     comparison: Comparison | None = None
     float_answers: np.ndarray | None = None
     quantization: Comparison | None = None
+    cut: float = 0.0
 
     @classmethod
     def of(cls, graph: Graph, content: bytes, steps: tuple[str, ...], spec: ModelSpec) -> Candidate:
@@ -65,8 +67,20 @@ class Candidate:
         assert self.quantization
         return self.quantization
 
+    @property
+    def risk(self) -> float:
+        return risk(self.total, self.cut)
+
     def is_acceptable(self, options: ExportOptions) -> bool:
         return not options.bounds_total_drop or self.total.is_within(options.allowed_drop)
+
+
+def risk(comparison: Comparison, cut: float) -> float:
+    """Returns what a model may lose on new photos, if this share of it has been cut away.
+
+    However well a few photos go, the next might not. That counts as half a photo, times the cut.
+    """
+    return comparison.most_drop + cut / (2 * comparison.count)
 
 
 class Judge:
@@ -85,7 +99,7 @@ class Judge:
     def compare(self, answers: np.ndarray, reference: np.ndarray | None = None) -> Comparison:
         """Compares answers with others, or with the trained model's."""
         reference = self.reference if reference is None else reference
-        return self.task.compare(reference, answers, self.marks)
+        return self.task.compare(reference, answers, self.marks, group_numbers(self.photos))
 
     def evaluation(self, answers: np.ndarray | None) -> Evaluation:
         assert answers is not None

@@ -111,7 +111,7 @@ def compress_source(source: Source, data: Dataset | None, options: ExportOptions
     whole, spec = plain_ending(found.graph, judge.task), data.spec.replace(size=found.graph.size)
     if calibrated:
         chosen, whole, spec = calibration.calibrate(found, judge)
-    resized = found.graph.size != graph.size
+    resized = budget.full_size(graph, options) != graph.size
     return Compression(
         chosen,
         tuple(chosen if candidate is found else candidate for candidate in search.candidates),

@@ -2,6 +2,8 @@
 
 import functools
 
+from keras import layers
+
 from keras_googlenet.compression.edits import lrn, sensitivity
 from keras_googlenet.compression.edits.planning import Planner
 from keras_googlenet.compression.recovery.refitting import refit
@@ -36,12 +38,23 @@ class Cutter:
             planner, photos = self.planner(size), self._samples.photos(size)
             plan = planner.plan(max_macs)
             kept = planner.kept_channels(plan)
-            graph = refit(planner.apply(plan), graph, photos, kept, self._seed)
+            graph = refit(planner.apply(plan), planner.graph, photos, kept, self._seed)
             steps += [f"{plan.pruned_share:.0%} of channels pruned"] * (plan.pruned_share > 0.005)
             steps += [f"{len(plan.ranks)} convolutions split"] * bool(plan.ranks)
         return graph, tuple(steps)
 
     def _planner(self, size: Size) -> Planner:
         graph, task = self.base.resized(size), self._samples.data.task
+        if size != self.trained.size:  # Its answers change anyway, and it will be trained.
+            graph = unpadded(graph)
         photos = self._samples.photos(size)
         return Planner(graph, sensitivity.measure(graph, task, photos, self._seed))
+
+
+def unpadded(graph: Graph) -> Graph:
+    """Removes the padding before the first convolution, which takes longer than that does."""
+    first = next((node for node in graph.nodes if node.weights), graph.output)
+    source = graph.by_name.get(first.inputs[0])
+    is_padding = source and source.kind is layers.ZeroPadding2D
+    alone = is_padding and len(graph.consumers(first.inputs[0])) == 1
+    return graph.bypass(first.inputs[0]) if alone else graph

@@ -21,14 +21,14 @@ class ExportOptions:
         max_latency_ms: The most time for one image, on one thread of this machine.
         max_accuracy_drop: The points of top-1, or of mAP, that may be lost, 1 by default. What a
             tighter budget costs counts against it only if it is given.
-        image_size: Fixes the input's side. Otherwise a tight budget may shrink it.
+        image_size: Fixes the input's side. Otherwise the search chooses it.
         quantization: `int8`, `float16`, `dynamic` (int8 weights) or `float32`.
         qat: Always runs quantization-aware training, not just when int8 loses too much.
         sparsity: The share of weights to set to zero, for a smaller download.
         clusters: The number of values that each layer's weights may take, scaled for each
             channel, for the same purpose.
         distill_steps: The training steps that each compressed candidate gets. The default
-            depends on the budget and the data.
+            depends on its size and the data.
         framing: `whole` or `centre`, in place of the model's own.
         pixel_range: What a model from elsewhere takes: `(low, high)`, `"caffe"` or `"torch"`. The
             default is 0-255, or what labelled data shows.
@@ -83,11 +83,6 @@ class ExportOptions:
     def allowed_drop(self) -> float:
         """The accuracy that may be lost, as a fraction."""
         return (DEFAULT_DROP if self.max_accuracy_drop is None else self.max_accuracy_drop) / 100
-
-    @property
-    def noise_drop(self) -> float:
-        """The expected drop up to which a model counts as being as good as the trained one."""
-        return min(self.allowed_drop, DEFAULT_DROP / 100)
 
     @property
     def is_tight(self) -> bool:

@@ -19,6 +19,7 @@ from tensorflow.lite.python.convert_phase import ConverterError
 
 from keras_googlenet.conversion.dense import dense_as_convolution
 from keras_googlenet.conversion.freezing import freeze
+from keras_googlenet.conversion.scaling import fold_scaling
 from keras_googlenet.core.errors import CheckError
 from keras_googlenet.core.spec import PROBABILITIES, TAIL
 from keras_googlenet.graph.building import build, connect
@@ -44,7 +45,8 @@ def convert_body(graph: Graph, quantization: str, photos: np.ndarray | None) -> 
     """Converts all but the tail. The result gives what the tail reads, in float."""
     int8 = quantization == "int8"
     image = tf.TensorSpec((1, *graph.size, 3), tf.float32 if int8 else tf.uint8, INPUT)
-    converter = _converter(build(split_tail(graph)[0]), [image], quantization)
+    body = split_tail(graph)[0]
+    converter = _converter(build(fold_scaling(body) if int8 else body), [image], quantization)
     if int8:
         assert photos is not None
         converter.representative_dataset = lambda: _calibration(photos)

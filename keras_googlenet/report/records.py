@@ -68,6 +68,7 @@ class CandidateFacts:
     latency_ms: float
     validation_score: float | None
     against_trained: Comparison | None
+    risk: float
     steps: tuple[str, ...]
 
 
@@ -120,6 +121,12 @@ class Report:
         if accuracy:
             name = "Budget cost" if self.settings.is_tight else "Export cost"
             lines[name] = f"{accuracy.against_trained.describe()}, on validation"
+        if refused := [c for c in self.candidates if c.macs < model.macs and not c.chosen]:
+            lines["Not smaller"] = (
+                f"validation could not vouch for the model of {refused[0].macs:,} MACs, which "
+                f"may lose {100 * refused[0].risk:.1f} points. More photos may, or raise "
+                "--max-accuracy-drop"
+            )
         lines["Size"] = (
             f"{model.size_mb:.2f} MB in {self.settings.quantization} ({model.gzipped_mb:.2f} MB "
             f"gzipped), input {model.input_size[0]}x{model.input_size[1]}, {self.framing} framing"

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-Z_ONE_SIDED_95 = 1.645
 FORGIVEN_PHOTOS = 2
 # A class that the reference gets right this often is not lost by bad luck.
 TELLING_PHOTOS = 5
@@ -87,16 +86,21 @@ class Comparison:
         """About what random changes of this divergence cost with two classes. More lose less."""
         return self.divergence / 2
 
+    @property
+    def least_drop(self) -> float:
+        """The counted loss that remains after allowing one standard error for bad luck."""
+        noise = max(self.error, FORGIVEN_PHOTOS / (self.labelled or self.count))
+        return 1.0 if self.collapsed else self.drop - noise
+
+    @property
+    def most_drop(self) -> float:
+        """What new photos may lose. Labels vouch for a model only if they cover every class."""
+        labelled = self.expected_drop + self.expected_error if self.shows_every_class else 1.0
+        return max(self.least_drop, min(labelled, self.worst_drop))
+
     def is_within(self, allowed: float) -> bool:
         """Is False only when the drop is over `allowed` by more than sampling noise explains."""
-        few = FORGIVEN_PHOTOS / (self.labelled or self.count)
-        noise = max(Z_ONE_SIDED_95 * self.error, few)
-        return not self.collapsed and self.drop <= allowed + noise + 1e-9
-
-    def is_as_good(self, slack: float) -> bool:
-        """Whether the count shows no loss beyond noise, and the estimate none beyond `slack`."""
-        counted = self.is_within(0) or not self.has_labels
-        return counted and self.expected_drop <= slack + self.expected_error
+        return self.least_drop <= allowed + 1e-9
 
     def describe(self) -> str:
         agreement = f"{self.count - self.changed} of {self.count} answers agree"
@@ -114,5 +118,8 @@ def is_constant(picks: np.ndarray) -> bool:
     return bool((picks == picks[0]).all())
 
 
-def mean_and_error(values: np.ndarray) -> tuple[float, float]:
-    return float(values.mean()), float(values.std() / len(values) ** 0.5)
+def mean_and_error(values: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:
+    """Values of one group, such as a burst of photos, count as one piece of evidence."""
+    gaps = values - values.mean()
+    sums = gaps if groups is None else np.bincount(groups, gaps)
+    return float(values.mean()), float(np.linalg.norm(sums) / len(values))

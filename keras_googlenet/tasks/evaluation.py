@@ -97,10 +97,7 @@ class Evaluation(abc.ABC):
 
     @property
     def groups(self) -> np.ndarray:
-        """Numbers each photo's group of near copies. They succeed or fail together."""
-        numbers: dict[object, int] = {}
-        keys = (photo.group or photo.name for photo in self.photos)
-        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        return group_numbers(self.photos)
 
     def table(self) -> tuple[list[str], dict[str, list[str]]]:
         """Returns `per_class` as headings and rows of text, the worst class first."""
@@ -153,6 +150,13 @@ class Evaluation(abc.ABC):
             "per_class": self.per_class(),
             "skipped": self.skipped,
         }
+
+
+def group_numbers(photos: Sequence[Photo]) -> np.ndarray:
+    """Numbers each photo's group of near copies. They succeed or fail together."""
+    numbers: dict[object, int] = {}
+    keys = (photo.group or photo.name for photo in photos)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
 def wilson_interval(share: float, count: float) -> tuple[float, float]:

@@ -12,6 +12,8 @@ from keras_googlenet.inference.prediction import Prediction, Predictor
 from keras_googlenet.tasks.comparison import Comparison
 from keras_googlenet.tasks.evaluation import Evaluation
 
+TEMPERATURES = np.geomspace(1 / 4, 4, 61)
+
 type Ranked = list[Prediction]
 
 
@@ -51,6 +53,13 @@ class Task(abc.ABC):
             row[[indices[name] for name in photo.labels or ()]] = 1
         return marks
 
+    def fit_temperature(self, logits: np.ndarray, marks: np.ndarray) -> float:
+        """Returns the divisor of the logits that fits labelled photos best."""
+        # As if one more photo were wrong, or a perfect score would ask for infinite confidence.
+        wanted = marks + (marks.mean() - marks) / (len(marks) + 1)
+        losses = [self.log_loss(wanted, self.activate(logits / t)).mean() for t in TEMPERATURES]
+        return float(TEMPERATURES[np.argmin(losses)])
+
     @abc.abstractmethod
     def activate(self, logits: np.ndarray) -> np.ndarray:
         """Applies `activation`."""
@@ -64,8 +73,14 @@ class Task(abc.ABC):
         """Returns which labels the answers name."""
 
     @abc.abstractmethod
-    def compare(self, reference: np.ndarray, answers: np.ndarray, marks: np.ndarray) -> Comparison:
-        """Returns how far a model's answers are from another's."""
+    def compare(
+        self,
+        reference: np.ndarray,
+        answers: np.ndarray,
+        marks: np.ndarray,
+        groups: np.ndarray | None = None,
+    ) -> Comparison:
+        """Returns how far a model's answers are from another's. `groups` numbers near copies."""
 
     @abc.abstractmethod
     def thresholds(self, answers: np.ndarray, marks: np.ndarray) -> tuple[float, ...]:

@@ -14,7 +14,6 @@ from PIL import Image, ImageDraw
 import keras_googlenet as kg
 from keras_googlenet.bundle import suspects
 from keras_googlenet.cli.table import as_text
-from keras_googlenet.tasks.classification.confidence import fit_temperature
 from tests.support import COLOURS, SINGLE, command, command_json, draw, noise, write_classes
 from tests.training import job
 
@@ -72,7 +71,7 @@ def test_the_temperature_undoes_overconfidence():
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(4000, 4))
     marks = random.multinomial(1, SINGLE.activate(logits))
-    assert fit_temperature(SINGLE, 2.5 * logits, marks) == pytest.approx(2.5, rel=0.1)
+    assert SINGLE.fit_temperature(2.5 * logits, marks) == pytest.approx(2.5, rel=0.1)
 
 
 def test_evaluate_says_which_photos_the_model_trained_on(bundle, photos):

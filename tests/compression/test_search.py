@@ -1,21 +1,24 @@
 import re
 
+import keras
 import numpy as np
 import pytest
+import scipy.special
 
 import keras_googlenet as kg
 from keras_googlenet.compression import budget, candidates, search
 from keras_googlenet.compression.candidates import Candidate
-from keras_googlenet.compression.cutting import Cutter
+from keras_googlenet.compression.cutting import Cutter, unpadded
 from keras_googlenet.compression.edits import folding
 from keras_googlenet.compression.quantization import quantizer
 from keras_googlenet.compression.recovery.distillation import Teacher
 from keras_googlenet.compression.samples import Samples
 from keras_googlenet.compression.source import open_source
+from keras_googlenet.conversion.scaling import fold_scaling
 from keras_googlenet.graph.building import build
 from keras_googlenet.graph.reading import read
 from keras_googlenet.inference.flatbuffer import read_contents
-from tests.support import compare, ended, noise, tiny_network
+from tests.support import SINGLE, compare, ended, noise, tiny_network
 
 TRUTHS = np.zeros(400, int)
 
@@ -24,52 +27,63 @@ def answers(wrong):
     return np.where(np.arange(400)[:, None] < wrong, [0.3, 0.7], [0.7, 0.3])
 
 
-def measured(latency_ms, own, trained, truths=TRUTHS, macs=100):
+def measured(latency_ms, own, trained, truths=TRUTHS, macs=100, cut=0.0):
     change = compare(trained, own, truths)
-    return Candidate(None, b"", (), macs, latency_ms, own, change, trained, change)
+    return Candidate(None, b"", (), macs, latency_ms, own, change, trained, change, cut)
 
 
-def candidate(latency_ms, wrong, macs=100):
-    return measured(latency_ms, answers(wrong), answers(0), macs=macs)
+def guesses(count, seed, skill):
+    """Returns a calibrated model's answers to photos of two classes, and the truths."""
+    truths = np.arange(count) % 2
+    evidence = skill * (2 * truths - 1) + np.random.default_rng(seed).normal(size=count)
+    return scipy.special.expit(2 * skill * evidence[:, None] * [-1, 1]), truths
 
 
-def choose(candidates, truths, options):
-    return search.choose(candidates, lambda own, other: compare(other, own, truths), options)
+@pytest.mark.parametrize(("skill", "least", "most"), [(1.6, 0.9, 1), (1.35, 0, 0.1)])
+def test_the_rule_vouches_for_an_equal_model_and_seldom_for_a_worse(skill, least, most):
+    """The trained model is right on 94.5%, and the worse one on 91.1%."""
+    risks = []
+    for seed in range(40):
+        (trained, truths), (own, _) = guesses(300, seed, 1.6), guesses(300, seed, skill)
+        risks.append(measured(1, own, trained, truths, cut=0.85).risk)
+    assert least <= np.mean(np.array(risks) <= 0.01) <= most
 
 
-def test_the_fastest_within_noise_of_the_best_is_chosen():
-    best, as_good, worse, over = (
-        candidate(9, 0),
-        candidate(5, 2),
-        candidate(3, 20),
-        candidate(1, 0, macs=999),
-    )
-    assert choose([best, as_good, worse, over], TRUTHS, kg.ExportOptions(max_macs=500)) is as_good
-    assert choose([best, as_good, worse], TRUTHS, kg.ExportOptions(max_latency_ms=4)) is worse
-    with pytest.raises(kg.CheckError, match="raise the budget"):
-        choose([best], TRUTHS, kg.ExportOptions(max_latency_ms=4))
+def test_being_less_sure_is_no_gain():
+    honest, truths = guesses(400, 0, 1.0)
+    brash = scipy.special.softmax(3 * np.log(honest), 1)
+    assert compare(brash, honest, truths).expected_drop == pytest.approx(0, abs=1e-3)
 
 
-def test_wins_that_cancel_losses_do_not_hide_a_changed_model():
-    trained, lucky = answers(40), np.roll(answers(41), 20, axis=0)
-    best, strayed = (measured(ms, p, trained) for ms, p in ((9, trained), (5, lucky)))
-    assert strayed.comparison.is_as_good(0)
-    assert choose([best, strayed], TRUTHS, kg.ExportOptions(max_macs=500)) is best
+def test_a_burst_of_one_photo_is_no_more_evidence_than_the_photo():
+    (trained, truths), (own, _) = guesses(50, 0, 1.0), guesses(50, 1, 1.0)
+    groups = np.tile(np.arange(50), 8)
+    burst = SINGLE.compare(trained[groups], own[groups], np.eye(2)[truths][groups], groups)
+    assert burst.expected_error == pytest.approx(compare(trained, own, truths).expected_error, 0.1)
+
+
+def test_fewer_photos_vouch_for_less_by_degrees():
+    def risk(count, cut):
+        perfect = np.eye(2)[np.arange(count) % 2]
+        return measured(1, perfect, perfect, np.arange(count) % 2, cut=cut).risk
+
+    assert risk(99, 0.87) == pytest.approx(risk(100, 0.87), rel=0.02)
+    assert risk(20, 0.87) > risk(20, 0.68) > 0.01 > risk(20, 0.3)
+
+
+def test_eight_photos_lost_and_none_gained_do_not_pass():
+    assert not compare(answers(0)[:374], answers(8)[:374], TRUTHS[:374]).is_within(0.01)
 
 
 @pytest.mark.parametrize(
-    ("truths", "faster_wins"),
+    ("truths", "vouched"),
     [([-1] * 400, False), ([0] * 400, False), ([0] * 399 + [1], False), ([0] * 398 + [1, 2], True)],
     ids=["no labels", "one class", "two classes", "every class"],
 )
-def test_speed_is_bought_with_drift_only_where_validation_shows_every_class(truths, faster_wins):
-    trained = np.tile([0.6, 0.2, 0.2], (400, 1))
-    drifted = np.tile([0.65, 0.3, 0.05], (400, 1))
-    exact, fast = (measured(ms, p, trained, truths) for ms, p in ((9, trained), (5, drifted)))
-    assert fast.comparison.changed == 0
-    assert (choose([exact, fast], truths, kg.ExportOptions()) is fast) == faster_wins
-    assert choose([exact, fast], truths, kg.ExportOptions(max_macs=500)) is fast
-    assert choose([fast], truths, kg.ExportOptions()) is fast
+def test_drift_is_vouched_for_only_where_validation_shows_every_class(truths, vouched):
+    trained, drifted = (np.tile(row, (400, 1)) for row in ([0.6, 0.2, 0.2], [0.8, 0.15, 0.05]))
+    assert (measured(5, drifted, trained, truths).risk <= 0.01) == vouched
+    assert measured(9, trained, trained, truths).risk <= 0.01
 
 
 def test_a_closer_form_does_not_replace_one_that_passes_the_checks():
@@ -102,15 +116,12 @@ def test_an_impossible_budget_names_the_nearest_one_that_works(plain, data):
         kg.compress(plain, data, max_latency_ms=1e-4)
 
 
-def test_a_tight_budget_shrinks_the_input_unless_it_is_fixed():
+def test_the_input_shrinks_with_the_macs_unless_it_is_fixed():
     graph = folding.simplify(read(tiny_network((224, 224, 3))))
-    macs = graph.macs / 8
-    assert budget.size_for(graph, kg.ExportOptions(max_macs=macs), macs, 0.5) == (112, 112)
-    assert budget.size_for(graph, kg.ExportOptions(max_macs=macs, image_size=224), macs, 0.5) == (
-        224,
-        224,
-    )
-    assert budget.size_for(graph, kg.ExportOptions(), macs, 0.5) == (224, 224)
+    shares = np.geomspace(1e-3, 1, 40)
+    sides = [budget.size_for(graph, kg.ExportOptions(), s * graph.macs)[0] for s in shares]
+    assert sides == sorted(sides) and (sides[0], sides[-1]) == (64, 224)
+    assert budget.size_for(graph, kg.ExportOptions(image_size=224), 1) == (224, 224)
 
 
 def teacher(model, data, **options):
@@ -120,39 +131,69 @@ def teacher(model, data, **options):
     return Teacher(source.graph, judge, options)
 
 
-def test_lessons_obey_no_mirror_and_are_not_shared_between_scales(plain, data, monkeypatch):
+@pytest.mark.parametrize("uses_labels", [True, False])
+def test_lessons_obey_no_mirror_and_say_what_each_view_shows(uses_labels, plain, data, monkeypatch):
     seen, apply = set(), kg.Augmentation.apply
     monkeypatch.setattr(
         kg.Augmentation, "apply", lambda self, *rest: seen.add(self.flip) or apply(self, *rest)
     )
-    unmirrored = teacher(plain, data, mirror=False, framing="centre")
-    unmirrored.uses_labels = False
-    # At this scale the sides round to what they were, but the crops are others.
-    for scale in (1.0, 0.9):
-        pixels, targets = next(unmirrored.lessons((64, 64), scale))
-        np.testing.assert_allclose(targets, plain(pixels), atol=0.05)
-    assert seen == {False} and len(unmirrored._targets) == 2
+    unmirrored = teacher(plain, data, mirror=False)
+    unmirrored.uses_labels = uses_labels
+    pixels, targets = next(unmirrored.lessons((64, 64)))
+    assert (targets.argmax(1) == np.argmax(plain(pixels), 1)).all() and seen == {False}
+    np.testing.assert_allclose(targets.sum(1), 1, atol=1e-3)
     assert len(unmirrored.judge.samples.photos((64, 64))) == len(data.splits["train"])
 
 
-def test_the_default_search_climbs_until_nothing_is_lost(plain, data, monkeypatch):
-    """The tiny network stands in for one that is large enough to be worth cutting."""
-    monkeypatch.setattr(search, "PAPER_MACS", 1)
-    monkeypatch.setattr(search, "MIN_VALIDATION", 20)
-    cut, shares = Cutter.cut, []
+@pytest.fixture
+def ruined_when_small(plain, monkeypatch):
+    """Has the tiny network stand in for a large one. Returns the shares of it that get tried."""
+    full, cut, shares = kg.count_cost(plain).macs, Cutter.cut, []
 
-    def ruined_when_small(self, size, macs):
+    def ruined(self, size, macs):
         graph, steps = cut(self, size, macs)
-        shares.append(round(macs / self.trained.macs, 2))
+        shares.append(round(macs / full, 2))
         last = graph.output
         swapped = graph.update(last.with_weights(last.kernel[:, ::-1], last.bias[::-1]))
         return (swapped if shares[-1] < 0.6 else graph), steps
 
-    monkeypatch.setattr(Cutter, "cut", ruined_when_small)
-    result = kg.compress(plain, data, calibrate=False)
-    assert shares == [0.36, 0.7]
-    assert result.candidates == (result.chosen,) and not result.chosen.comparison.lost
-    assert 0.5 < result.chosen.macs / kg.count_cost(plain).macs <= 0.7
+    monkeypatch.setattr(search, "SMALL_NETWORK", 0)
+    monkeypatch.setattr(search, "RUNGS", (0.4 * full, 0.7 * full, 0.85 * full))
+    monkeypatch.setattr(Cutter, "cut", ruined)
+    return shares
+
+
+def test_the_search_climbs_until_it_can_vouch_and_says_why(
+    plain, data, ruined_when_small, tmp_path
+):
+    report = kg.export(plain, tmp_path, data, distill_steps=0, max_accuracy_drop=3)
+    assert ruined_when_small == [0.4, 0.7]
+    assert [each.chosen for each in report.candidates] == [False, True]
+    assert f"{report.candidates[0].macs:,} MACs" in report.headlines()["Not smaller"]
+
+
+def test_a_budget_does_not_excuse_a_drop_that_was_asked_for(plain, data, tmp_path):
+    """Nothing is lost, but 24 photos cannot show that to within a tenth of a point."""
+    with pytest.raises(kg.CheckError, match=r"new photos may lose.*--max-accuracy-drop"):
+        kg.export(
+            plain,
+            tmp_path,
+            data,
+            max_macs=0.7 * kg.count_cost(plain).macs,
+            max_accuracy_drop=0.1,
+            distill_steps=0,
+        )
+
+
+def test_scaling_moves_into_an_unpadded_convolution():
+    image = keras.Input((16, 16, 3))
+    scaled = keras.layers.Rescaling([0.02, 0.01, 0.03], [-2.0, -1.0, -4.0])(image)
+    padded = keras.layers.ZeroPadding2D(1)(scaled)
+    graph = read(keras.Model(image, keras.layers.Conv2D(8, 3)(padded)))
+    assert fold_scaling(graph) is graph
+    folded = fold_scaling(graph := unpadded(graph))
+    assert len(folded.nodes) == 1
+    np.testing.assert_allclose(*(build(g)(noise(2, 16)) for g in (folded, graph)), atol=0.06)
 
 
 def test_distillation_brings_a_damaged_student_back(plain, data):
@@ -160,7 +201,9 @@ def test_distillation_brings_a_damaged_student_back(plain, data):
     layer = graph["inception_3a_3x3"]
     damaged = graph.update(layer.with_weights(0.3 * layer.kernel, layer.bias))
     photos = data.pixels(data.typical(32), (64, 64))
-    distilled = teacher(plain, data, distill_steps=30).distill(damaged, rate=0.01)
+    taught = teacher(plain, data)
+    taught.uses_labels = False
+    distilled = taught.distill(damaged, 30, rate=0.13)
     before, after = (
         np.abs(build(ended(g))(photos) - plain(photos)).mean() for g in (damaged, distilled)
     )

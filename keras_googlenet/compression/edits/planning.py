@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+from keras import layers
 
 from keras_googlenet.compression.edits import low_rank, pruning, sensitivity
 from keras_googlenet.graph.channels import readers
@@ -12,9 +13,10 @@ from keras_googlenet.graph.graph import Graph
 
 STEP = 8
 MAX_SHRINK = 8  # A layer keeps at least an eighth of its channels.
-# XNNPACK's int8 kernels read input channels in blocks, and pay to requantize each output.
-INPUT_BLOCK = 8
-OUTPUT_COST = 40
+# XNNPACK's int8 times, in MACs, from timing single operators on x86. Its kernels take channels in
+# blocks, and pay to requantize each output, and for each value that is pooled or copied.
+INPUT_BLOCK, OUTPUT_BLOCK = 8, 16
+OUTPUT_COST, POOL_COST, COPY_COST = 45, 55, 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Planner:
             for layer in self.layers
         }
         self.full_widths = {name: graph[name].width for name in self.layers}
+        self.passing_costs = {name: _passing_cost(graph, name) for name in self.rankings}
         self.other_macs = graph.macs - self._macs(self.full_widths, {})
 
     def plan(self, max_macs: float) -> Plan:
@@ -115,7 +118,8 @@ class Planner:
                 options = np.append(np.arange(least, full, STEP), full)
                 widths[name] = options
                 touched = (name, *self.readers[name])
-                time = np.asarray(sum(self._cost(n, widths, ranks, timed=True) for n in touched))
+                time = options * self.passing_costs[name]
+                time += sum(self._cost(n, widths, ranks, timed=True) for n in touched)
                 widths[name] = int(options[np.argmin(ranking.losses[options] + price * time)])
         return Plan(
             {name: int(widths[name]) for name in self.rankings},
@@ -142,8 +146,10 @@ class Planner:
         def convolution(
             positions: int, taps: int, inputs: np.ndarray | int, outputs: np.ndarray | int
         ) -> np.ndarray:
-            padded = taps * -(-inputs // INPUT_BLOCK) * INPUT_BLOCK + OUTPUT_COST
-            return np.asarray(positions * outputs * (padded if timed else taps * inputs))
+            if not timed:
+                return np.asarray(positions * outputs * taps * inputs)
+            each = taps * -(-inputs // INPUT_BLOCK) * INPUT_BLOCK + OUTPUT_COST
+            return np.asarray(positions * -(-outputs // OUTPUT_BLOCK) * OUTPUT_BLOCK * each)
 
         *window, inputs, _ = node.kernel.shape
         inputs = inputs - sum(
@@ -158,3 +164,14 @@ class Planner:
         return np.where(
             rank > 0, first + convolution(positions, window[1], rank, widths[name]), whole
         )
+
+
+def _passing_cost(graph: Graph, name: str) -> int:
+    """Returns the time that one of a layer's channels takes on its way to the next layers."""
+    return sum(
+        math.prod(graph.shapes[node.name][:-1])
+        * (POOL_COST if node.kind is layers.MaxPooling2D else COPY_COST)
+        + _passing_cost(graph, node.name)
+        for node in graph.consumers(name)
+        if not node.is_affine
+    )

@@ -13,6 +13,8 @@ from keras_googlenet.graph.building import build
 from keras_googlenet.graph.graph import Graph
 
 CLIP_PERCENTILES = (90, 50)
+# Rounding that costs less is not worth another conversion.
+SLIGHT_DROP = 0.005
 LESSON_BATCHES = 32
 
 
@@ -30,7 +32,7 @@ class Quantizer:
         photos = judge.samples.calibration(graph.size)
         best = judge.measure(equalize(graph, photos), steps, wanted)
         for percentile in CLIP_PERCENTILES:
-            if best.rounding.worst_drop <= self.options.noise_drop / 2:
+            if best.rounding.worst_drop <= SLIGHT_DROP:
                 break
             logger.info("  Recalibrating, since int8 gives %s", best.rounding.describe())
             step = f"ranges clipped at percentile {percentile}"
@@ -59,7 +61,7 @@ class Quantizer:
 
     def _round_with_care(self, candidate: Candidate) -> Candidate:
         """Rounds the weights so that their errors cancel, if int8 changes the answers at all."""
-        if candidate.rounding.worst_drop <= self.options.noise_drop / 10:
+        if candidate.rounding.worst_drop <= SLIGHT_DROP / 5:
             return candidate
         logger.info(
             "Rounding the weights again, since int8 gives %s", candidate.rounding.describe()
@@ -97,7 +99,7 @@ class Quantizer:
 
     def _lessons(self, graph: Graph) -> tfmot_jobs.Lessons:
         """Pairs views with the graph's own logits, so that training changes only what it must."""
-        pixels = self.teacher.pixels(graph.size, min(LESSON_BATCHES, max(1, self.teacher.steps)))
+        pixels = self.teacher.pixels(graph.size, LESSON_BATCHES)
         logits = build(graph).predict(pixels, verbose=0)
         return tfmot_jobs.Lessons(self.judge.data.spec.task, pixels, logits)
 

@@ -19,7 +19,6 @@ DIRECTIONS = 128
 STEEPNESS = 30.0
 # The gate never shuts fully, so the labels keep their order.
 LEAST_OPENING = 1e-3
-TEMPERATURES = np.geomspace(1 / 4, 4, 61)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,14 +81,6 @@ def guarded_ending(graph: Graph, task: Task, temperature: float, known: Familiar
         return layers.Activation(task.activation, name="probabilities")(logits)
 
     return graft(graph, ANSWER, answer, graph.output.name, *taps(graph))
-
-
-def fit_temperature(task: Task, logits: np.ndarray, marks: np.ndarray) -> float:
-    """Returns the divisor of the logits that fits labelled photos best."""
-    # As if one more photo were wrong, or a perfect score would ask for infinite confidence.
-    wanted = marks + (marks.mean() - marks) / (len(marks) + 1)
-    losses = [task.log_loss(wanted, task.activate(logits / t)).mean() for t in TEMPERATURES]
-    return float(TEMPERATURES[np.argmin(losses)])
 
 
 def taps(graph: Graph) -> list[str]:

@@ -119,7 +119,13 @@ class MultiLabel(Task):
     def picks(self, answers: np.ndarray) -> np.ndarray:
         return answers >= 0.5
 
-    def compare(self, reference: np.ndarray, answers: np.ndarray, marks: np.ndarray) -> Comparison:
+    def compare(
+        self,
+        reference: np.ndarray,
+        answers: np.ndarray,
+        marks: np.ndarray,
+        groups: np.ndarray | None = None,
+    ) -> Comparison:
         before, after = self.picks(reference), self.picks(answers)
         # For each label that a photo has, so that the limits mean what they do for one.
         usual = max(1, reference.sum(1).mean())
@@ -135,7 +141,7 @@ class MultiLabel(Task):
             old, new = (mean_average_precision(a[rows], marks[rows]) for a in (reference, answers))
             return old - new
 
-        measured = jackknife(drop, np.arange(len(marks)))
+        measured = jackknife(drop, np.arange(len(marks)) if groups is None else groups)
         return result.measured(measured, measured)
 
     def thresholds(self, answers: np.ndarray, marks: np.ndarray) -> tuple[float, ...]:

@@ -113,19 +113,36 @@ class SingleLabel(Task):
     def picks(self, answers: np.ndarray) -> np.ndarray:
         return np.asarray(np.arange(answers.shape[1]) == answers.argmax(1)[:, None])
 
-    def compare(self, reference: np.ndarray, answers: np.ndarray, marks: np.ndarray) -> Comparison:
+    def compare(
+        self,
+        reference: np.ndarray,
+        answers: np.ndarray,
+        marks: np.ndarray,
+        groups: np.ndarray | None = None,
+    ) -> Comparison:
         before, after = self.picks(reference), self.picks(answers)
         divergence = self.log_loss(reference, answers) - self.log_loss(reference, reference)
         regrets = reference[before] - reference[after]
         result = Comparison.of(before, after, marks, regrets, float(divergence.mean()))
         if not (count := result.labelled):
             return result
-        brier = ((answers - marks) ** 2 - (reference - marks) ** 2).sum(1)[marks[:, 0] >= 0]
+        known = marks[:, 0] >= 0
+        old, new = (
+            self._expected_errors(each[known], marks[known]) for each in (reference, answers)
+        )
         counted = (
             (result.lost - result.gained) / count,
             (result.lost + result.gained) ** 0.5 / count,
         )
-        return result.measured(counted, mean_and_error(brier / BRIER_PER_ERROR))
+        return result.measured(
+            counted, mean_and_error(new - old, None if groups is None else groups[known])
+        )
+
+    def _expected_errors(self, answers: np.ndarray, marks: np.ndarray) -> np.ndarray:
+        """Calibrates first, or a model would seem to gain by being less sure of itself."""
+        logits = np.log(answers + np.finfo(np.float32).tiny)
+        answers = softmax(logits / self.fit_temperature(logits, marks))
+        return np.asarray(((answers - marks) ** 2).sum(1) / BRIER_PER_ERROR)
 
     def thresholds(self, answers: np.ndarray, marks: np.ndarray) -> tuple[float, ...]:
         return ()  # Calibrated probabilities mean the same for every class and every set.
