@@ -18,6 +18,7 @@ from keras_googlenet.graph.graph import Graph
 RUNGS = (2e8, 5e8, 8e8, 1.1e9, 1.33e9)
 # A network that is no larger than this, and fits, is left whole.
 SMALL_NETWORK = 0.36 * PAPER_MACS
+LEAST_SHARE = 0.1
 RETRIES = 2
 
 
@@ -36,7 +37,8 @@ class Search:
     def run(self) -> Candidate:
         """Returns the chosen candidate in its final form, as it then is among `candidates`."""
         most = self._macs_for_latency() if self.options.max_latency_ms else self.max_macs
-        for macs in [*(m for m in RUNGS if m < most and self.full > SMALL_NETWORK), most]:
+        least = LEAST_SHARE * self.full if self.full > SMALL_NETWORK else most
+        for macs in [*(rung for rung in RUNGS if least < rung < most), most]:
             if self._try(macs, last=macs == most).risk <= self.options.allowed_drop:
                 break
         for _ in range(RETRIES):  # Timing noise can put every candidate over the budget.
@@ -60,8 +62,11 @@ class Search:
         def risk_of(graph: Graph) -> float:
             return risk(judge.compare(judge.float_answers(graph)), cut)
 
-        # Without labels a student overfits the few photos, so a larger one is the better way out.
-        count = self.teacher.steps(graph) * bool(cut) * (self.teacher.uses_labels or last)
+        # After a light cut, or without labels, a larger candidate gains more than training.
+        deep, cornered = cut > 0.5, last and cut > 0 and self.options.is_tight
+        count = self.teacher.steps(graph) * (
+            cornered or (deep and (last or self.teacher.uses_labels))
+        )
         if count and risk_of(graph) > self.options.allowed_drop:
             trained = self.teacher.distill(graph, count)
             if risk_of(trained) <= risk_of(graph):

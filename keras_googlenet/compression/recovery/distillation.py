@@ -21,7 +21,7 @@ from keras_googlenet.training.progress import Progress
 BATCH = 32
 RATE, ADAM_SHARE, SMOOTHING = 2e-3, 0.1, 0.1
 # A student of up to these MACs gets all the steps. A larger one has lost less, and gets fewer.
-STEPS, STUDENT_MACS, ROUND = 600, 2e8, 100
+STEPS, STUDENT_MACS, LEAST_STEPS = 600, 2e8, 100
 MAX_EPOCHS = 30
 # Labels for a few classes, or a few photos of each, would pull the model off the others.
 MIN_CLASS_PHOTOS = 20
@@ -42,9 +42,8 @@ class Teacher:
         if self.options.distill_steps is not None:
             return self.options.distill_steps
         share = min(1, STUDENT_MACS / student.macs) ** 2
-        return min(
-            ROUND * round(share * STEPS / ROUND - 0.25), MAX_EPOCHS * len(self._photos) // BATCH
-        )
+        steps = max(LEAST_STEPS, round(share * STEPS))
+        return min(steps, -(-MAX_EPOCHS * len(self._photos) // BATCH))
 
     def distill(self, student: Graph, steps: int, rate: float = RATE) -> Graph:
         student = equalize(student, self.judge.samples.calibration(student.size))
