@@ -148,7 +148,8 @@ def _check_drop(
     name: str, change: Comparison, allowed: float, remedy: str, required: bool = True
 ) -> Check:
     over, detail = change.drop > allowed, change.describe()
-    passed = change.is_within(allowed)
+    # A warning needs less proof than a refusal: that there is a loss, not that it is too large.
+    passed = change.is_within(0 if over and not required else allowed)
     if passed and over:
         detail += ". That is over the limit, but within the noise of so few photos"
     return Check(name, passed, detail, remedy, required)

@@ -102,7 +102,7 @@ def test_later_layers_make_up_for_a_constrained_one(graph, pixels):
     assert logit_error(graph, solved, pixels[48:]) < logit_error(graph, naive, pixels[48:]) / 4
 
 
-@pytest.mark.parametrize("limits", [(0.5, None), (0.5, 6)])
+@pytest.mark.parametrize("limits", [pytest.param((0.5, None), marks=pytest.mark.slow), (0.5, 6)])
 def test_retraining_keeps_zeros_and_clusters_and_mends_the_answers(limits, graph, pixels):
     options = kg.ExportOptions(sparsity=limits[0], clusters=limits[1], distill_steps=30)
     solved, last = sparse_clusters.constrain(graph, SINGLE, pixels, options), graph.output
@@ -119,6 +119,7 @@ def test_retraining_keeps_zeros_and_clusters_and_mends_the_answers(limits, graph
     )
 
 
+@pytest.mark.slow
 def test_sparsity_and_clusters_survive_qat_and_quantization(plain, data, bundle):
     result = kg.compress(
         plain, data, qat=True, sparsity=0.5, clusters=8, distill_steps=20, calibrate=False

@@ -18,7 +18,7 @@ import keras_googlenet as kg
 from keras_googlenet.conversion import graph_decoding
 from keras_googlenet.images import decoding, framing
 from tests.images.test_decoding import PHOTO, STORED, distance, encoded, huge_png, turned
-from tests.support import draw, spec
+from tests.support import assert_same_answers, draw, spec
 
 CLEAR = PHOTO.copy()
 CLEAR.putalpha(Image.linear_gradient("L").resize(PHOTO.size))
@@ -101,9 +101,7 @@ def test_all_signatures_answer_as_predict_does(bundle):
     files = list(FILES.values())
     expected = np.array(list(model.probabilities(files)))
     result = loaded.signatures["serving_default"](image_bytes=tf.constant(files))
-    # At the edge of what is familiar, the guard magnifies the decoders' last bit.
-    gaps = abs(result["probabilities"].numpy() - expected).max(1)
-    assert np.median(gaps) < 1e-3 and gaps.max() < 0.1
+    assert_same_answers(result["probabilities"].numpy(), expected)
     assert result["labels"][0, 0].numpy() == b"red"
     assert result["sure"].numpy().tolist() == (expected.max(1) >= model.spec.sure_from[0]).tolist()
     saved = SavedModel.FromString((bundle / "serving/1/saved_model.pb").read_bytes())

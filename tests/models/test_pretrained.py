@@ -88,6 +88,7 @@ def test_probabilities_match_onnx_runtime(real_data, real_weights):
     np.testing.assert_allclose(kg.GoogLeNet(weights=real_weights)(pixels), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_reference_result(real_data, real_weights):
     result = kg.evaluate(
         KerasPredictor(model := kg.GoogLeNet(weights=real_weights), carried_spec(model)),

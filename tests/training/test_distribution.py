@@ -15,11 +15,13 @@ from tests.training.job import start
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
 
 
+@pytest.mark.slow
 def test_mirrored_devices_train_together(photos, tmp_path):
     process = start(photos, tmp_path, TEST_DEVICES="2")
     assert float(process.communicate(timeout=300)[0].split()[1]) > 0.9
 
 
+@pytest.mark.slow
 def test_two_workers_stay_equal_and_resume_after_one_is_killed(photos, tmp_path):
     if sys.platform != "linux" or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("needs a network namespace")

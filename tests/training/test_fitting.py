@@ -42,7 +42,10 @@ def test_a_run_learns_logs_and_keeps_its_best_epoch(unbroken, data):
 
 @pytest.mark.parametrize(
     "fault",
-    ["kill-writing", "full-disk", "kill", pytest.param("interrupt", marks=pytest.mark.slow)],
+    [
+        "kill-writing",
+        *(pytest.param(f, marks=pytest.mark.slow) for f in ("full-disk", "kill", "interrupt")),
+    ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(fault, unbroken, photos, tmp_path):
     if fault == "full-disk":
@@ -58,6 +61,7 @@ def test_a_resumed_run_equals_an_unbroken_one(fault, unbroken, photos, tmp_path)
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_patience_and_the_best_model_survive_a_resume(data, tmp_path):
     class Worsen(job.Fault):
         def on_epoch_end(self, epoch, logs=None):
@@ -108,6 +112,7 @@ def test_a_run_at_chance_is_stopped_after_a_fair_try():
         dog.on_epoch_end(2, logs)
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_learns(data, tmp_path):
     training = job.train(
         data, tmp_path, recipe=dataclasses.replace(kg.RECIPES["paper"], epochs=15, batch_size=8)
