@@ -110,7 +110,7 @@ VGG = Recipe(
 CHAIN_FINE_TUNE = Recipe(views=13_000, epoch_range=(3, 20), learning_rate=1e-3)
 RECIPES = {
     "fine-tune": Recipe(
-        views=8000,
+        views=13_000,
         epoch_range=(3, 20),
         learning_rate=4e-3,
         frozen=("conv", "inception_3"),

@@ -62,8 +62,6 @@ def plan_run(data: Dataset, out: Path, options: TrainOptions) -> Run:
     framing = options.framing or (CENTRE if CENTRE in centred else recipe.augmentation.framing)
     mirror = options.mirror and before.mirror and data.spec.mirror and recipe.augmentation.flip
     recipe = recipe.framed(framing, mirror, stored["augmentation"]["area"] if stored else None)
-    if stored and not isinstance(options.recipe, Recipe):  # A run keeps the length it began with.
-        recipe = dataclasses.replace(recipe, views=stored["views"])
     spec = data.spec.replace(size=(size, size), framing=framing, mirror=mirror, seen=before.seen)
     data = as_trained(data.for_model(spec), stored)
 
