@@ -3,7 +3,8 @@
     python tools/headline.py OUT flowers grocery insects --plot headline.svg
 
 For each set, OUT holds SET.json from tools/mobilenet.py, and the bundles SET and SET-* from
-tools/jobs.py. Our accuracy is the int8 file's; the peer's is in float, which favours it.
+tools/jobs.py. Our accuracy is the int8 file's; the peer's is in float, which favours it. Without
+SET.json, the peer is only timed.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.inference.latency import describe_machine, inference, time_interleaved
 
 OURS, PEER = "keras-googlenet, int8", "MobileNetV4"
-ROUNDS, RUNS = 5, 100
+SIZES, ROUNDS, RUNS = (224, 160, 128), 5, 100
 
 
 def measure(out, name):
@@ -29,9 +30,11 @@ def measure(out, name):
         report, model = json.loads(path.read_bytes()), kg.Classifier(path.parent)
         title = path.parent.name.removeprefix(name).lstrip("-") or "default"
         models[OURS, title, report["accuracy"]["exported"]["top1"]] = model
-    for row in json.loads((out / f"{name}.json").read_bytes()):
-        content = peers.mobilenet_v4(len(model.labels), row["size"])
-        models[PEER, str(row["size"]), row["top1"]] = kg.Classifier(content, UNNAMED)
+    rows = [row for path in out.glob(f"{name}.json") for row in json.loads(path.read_bytes())]
+    scores = {row["size"]: row["top1"] for row in rows}
+    for size in SIZES:
+        content = peers.mobilenet_v4(len(model.labels), size)
+        models[PEER, str(size), scores.get(size, np.nan)] = kg.Classifier(content, UNNAMED)
     calls = [*map(inference, models.values())]
     times = [[latency.p50_ms for latency in time_interleaved(calls, RUNS)] for _ in range(ROUNDS)]
     return [(*key, ms) for key, ms in zip(models, np.transpose(times), strict=True)]

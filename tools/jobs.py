@@ -17,7 +17,7 @@ from pathlib import Path
 
 BUDGETS = {
     "flowers-450M": ["--max-macs", "4.5e8"],
-    "flowers-300M": ["--max-macs", "3e8"],
+    "flowers-200M": ["--max-macs", "2e8"],
     "flowers-1ms": ["--max-latency-ms", "1"],
     "flowers-sparse": ["--max-macs", "4.5e8", "--sparsity", "0.5"],
     "flowers-clustered": ["--max-macs", "4.5e8", "--clusters", "16"],

@@ -80,7 +80,7 @@ def risk(comparison: Comparison, cut: float) -> float:
 
     However well a few photos go, the next might not. That counts as half a photo, times the cut.
     """
-    return comparison.most_drop + cut / (2 * comparison.count)
+    return min(1, comparison.most_drop + cut / (2 * comparison.count))
 
 
 class Judge:

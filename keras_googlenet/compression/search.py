@@ -15,7 +15,7 @@ from keras_googlenet.core.progress import logger
 from keras_googlenet.graph.graph import Graph
 
 # The MACs to try, which no budget moves. So a larger budget only adds candidates.
-RUNGS = (2e8, 5e8, 8e8, 1.1e9, 1.33e9)
+RUNGS = (2e8, 8e8, 1.1e9, 1.33e9)
 # A network that is no larger than this, and fits, is left whole.
 SMALL_NETWORK = 0.36 * PAPER_MACS
 LEAST_SHARE = 0.1

@@ -122,9 +122,10 @@ class Report:
             name = "Budget cost" if self.settings.is_tight else "Export cost"
             lines[name] = f"{accuracy.against_trained.describe()}, on validation"
         if refused := [c for c in self.candidates if c.macs < model.macs and not c.chosen]:
+            best = min(refused, key=lambda candidate: candidate.risk)
             lines["Not smaller"] = (
-                f"validation could not vouch for the model of {refused[0].macs:,} MACs, which "
-                f"may lose {100 * refused[0].risk:.1f} points. More photos may, or raise "
+                f"validation could not vouch for the model of {best.macs:,} MACs, which "
+                f"may lose {100 * best.risk:.1f} points. More photos may, or raise "
                 "--max-accuracy-drop"
             )
         lines["Size"] = (

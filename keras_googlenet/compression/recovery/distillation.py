@@ -20,7 +20,7 @@ from keras_googlenet.training.progress import Progress
 
 BATCH = 32
 RATE, ADAM_SHARE, SMOOTHING = 2e-3, 0.1, 0.1
-# A student of up to these MACs gets all the steps. A larger one has lost less, and gets fewer.
+# A student of up to these MACs gets all the steps. A larger one gets about the same time.
 STEPS, STUDENT_MACS, LEAST_STEPS = 600, 2e8, 100
 MAX_EPOCHS = 30
 # Labels for a few classes, or a few photos of each, would pull the model off the others.
@@ -41,7 +41,7 @@ class Teacher:
     def steps(self, student: Graph) -> int:
         if self.options.distill_steps is not None:
             return self.options.distill_steps
-        share = min(1, STUDENT_MACS / student.macs) ** 2
+        share = min(1, STUDENT_MACS / student.macs)
         steps = max(LEAST_STEPS, round(share * STEPS))
         return min(steps, -(-MAX_EPOCHS * len(self._photos) // BATCH))
 
