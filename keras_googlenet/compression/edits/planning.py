@@ -13,9 +13,9 @@ from keras_googlenet.graph.graph import Graph
 
 STEP = 8
 MAX_SHRINK = 8  # A layer keeps at least an eighth of its channels.
-# XNNPACK's int8 times, in MACs, from timing single operators on x86. Its kernels take channels in
+# XNNPACK's int8 times, in MACs, from timing single operators on x86. Its kernels read channels in
 # blocks, and pay to requantize each output, and for each value that is pooled or copied.
-INPUT_BLOCK, OUTPUT_BLOCK = 8, 16
+INPUT_BLOCK = 8
 OUTPUT_COST, POOL_COST, COPY_COST = 45, 55, 20
 
 
@@ -149,7 +149,7 @@ class Planner:
             if not timed:
                 return np.asarray(positions * outputs * taps * inputs)
             each = taps * -(-inputs // INPUT_BLOCK) * INPUT_BLOCK + OUTPUT_COST
-            return np.asarray(positions * -(-outputs // OUTPUT_BLOCK) * OUTPUT_BLOCK * each)
+            return np.asarray(positions * outputs * each)
 
         *window, inputs, _ = node.kernel.shape
         inputs = inputs - sum(
