@@ -74,8 +74,9 @@ def main():
         peer = {title: ms for family, title, _, ms in rows if family == PEER}
         for family, title, top1, ms in rows:
             ratios = " | ".join(f"{np.median(peer[size] / ms):.2f}" for size in ("224", "128"))
+            score = "" if np.isnan(top1) else f"{top1:.1%}"
             model = f"{PEER} at {title}" if family == PEER else f"Ours, {title}"
-            print(f"| {name} | {model} | {top1:.1%} | {np.median(ms):.2f} | {ratios} |")
+            print(f"| {name} | {model} | {score} | {np.median(ms):.2f} | {ratios} |")
     for path in arguments.plot:
         plot(path, results)
 
