@@ -125,7 +125,7 @@ class Report:
             best = min(refused, key=lambda candidate: candidate.risk)
             lines["Not smaller"] = (
                 f"validation could not vouch for the model of {best.macs:,} MACs, which "
-                f"may lose {100 * best.risk:.1f} points. More photos may, or raise "
+                f"may lose {100 * best.risk:.2f} points. Add photos, or raise "
                 "--max-accuracy-drop"
             )
         lines["Size"] = (

@@ -216,6 +216,7 @@ def test_equalizing_fills_a_linear_layers_range_and_clips_before_a_tanh():
     np.testing.assert_allclose(build(even)(photos), build(graph)(photos), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_real_network_keeps_its_answers_without_lrn(real_data, real_weights):
     graph = folding.simplify(read(kg.GoogLeNet(weights=real_weights)))
     photos = (data := kg.load_dataset(real_data / "insects", framing="centre")).pixels(

@@ -157,6 +157,7 @@ def test_muon_evens_out_a_steps_singular_values(shape):
     assert values.min() > 0.6 and values.max() < 1.25
 
 
+@pytest.mark.slow
 def test_a_bfloat16_model_trains_and_exports_with_builtin_ops(data, monkeypatch):
     monkeypatch.setattr(hardware, "compute_policy", lambda: "mixed_bfloat16")
     model = tiny_network()
