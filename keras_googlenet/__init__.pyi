@@ -15,12 +15,15 @@ from .core.spec import ModelSpec as ModelSpec
 from .data.sources import check_data as check_data
 from .graph.reading import count_cost as count_cost
 from .images.augmentation import Augmentation as Augmentation
-from .inference.classifier import Classifier as Classifier
+from .inference.boxes import Detection as Detection
 from .inference.crops import MultiCrop as MultiCrop
 from .inference.explanation import explain as explain
+from .inference.lite import Classifier as Classifier
+from .inference.lite import Detector as Detector
 from .inference.prediction import Ensemble as Ensemble
 from .models.catalog import NETWORKS as NETWORKS
 from .models.constrained import Constrained as Constrained
+from .models.detector import GoogLeNetDetector as GoogLeNetDetector
 from .models.googlenet import GoogLeNet as GoogLeNet
 from .models.googlenet_torchvision import TorchvisionGoogLeNet as TorchvisionGoogLeNet
 from .models.replacement import Conv as Conv

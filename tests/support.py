@@ -28,9 +28,8 @@ def spec(side=64, labels="abc", **fields):
 
 def ended(graph):
     """Puts the softmax on a graph of logits."""
-    from keras_googlenet.tasks.classification.confidence import plain_ending
 
-    return plain_ending(graph, SINGLE)
+    return SINGLE.ending(graph)
 
 
 def compare(reference, answers, truths):

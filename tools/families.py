@@ -20,7 +20,6 @@ from keras_googlenet.core.spec import CLASSIFICATION
 from keras_googlenet.graph.reading import read
 from keras_googlenet.inference.latency import describe_machine, inference, time_interleaved
 from keras_googlenet.tasks import TASKS
-from keras_googlenet.tasks.classification.confidence import plain_ending
 
 NAMES = (
     "googlenet",
@@ -38,9 +37,7 @@ def export(name):
     model = kg.NETWORKS[name].build(weights=None)
     graph = lrn.remove_lrn(folding.simplify(read(model)), noise, steps=0)
     with contextlib.redirect_stdout(sys.stderr):
-        return kg.count_cost(model), convert(
-            plain_ending(graph, TASKS[CLASSIFICATION]), "int8", noise
-        )
+        return kg.count_cost(model), convert(TASKS[CLASSIFICATION].ending(graph), "int8", noise)
 
 
 def main():

@@ -3,8 +3,8 @@
     python tools/mobilenet.py PHOTOS RESULT.json --minutes 15
 
 PHOTOS has train and test folders. The peer learns from all of train, and is scored on whole frames.
-Each size gets the steps that this machine's processor takes in the given time. With --steps, a
-machine with a GPU can take those same steps sooner. Needs the `peers` extra.
+Each size gets the steps that this machine's processor takes in the given time, or those of --steps.
+Each result is added to RESULT.json as it comes. Needs the `peers` extra.
 """
 
 import argparse
@@ -20,6 +20,11 @@ from torchvision.transforms import v2
 NAME = "mobilenetv4_conv_small.e2400_r224_in1k"
 SIZES = (224, 160, 128)
 BATCH, TIMED_STEPS = 32, 10
+
+
+def has_bfloat16(device):
+    """Emulated, it is slower than float32."""
+    return device == "cuda" or torch.cpu._is_avx512_bf16_supported()
 
 
 def views(folder, size, *changes):
@@ -43,7 +48,7 @@ def fine_tune(photos, size, steps, device):
     quickest = float("inf")
     for pixels, labels in batches:
         start = time.perf_counter()
-        with torch.autocast(device, torch.bfloat16):
+        with torch.autocast(device, torch.bfloat16, enabled=has_bfloat16(device)):
             logits = model(pixels.to(device, memory_format=torch.channels_last))
             loss = torch.nn.functional.cross_entropy(logits, labels.to(device), label_smoothing=0.1)
         loss.backward()
@@ -70,20 +75,20 @@ def main():
     parser.add_argument("result", type=Path)
     length = parser.add_mutually_exclusive_group(required=True)
     length.add_argument("--minutes", type=float)
-    length.add_argument("--steps", type=int, nargs=len(SIZES))
+    length.add_argument("--steps", type=int)
+    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
     arguments = parser.parse_args()
     photos, device = arguments.photos, "cuda" if torch.cuda.is_available() else "cpu"
-    counts = arguments.steps or [
-        round(60 * arguments.minutes / fine_tune(photos, size, TIMED_STEPS, "cpu")[1])
-        for size in SIZES
-    ]
-    print("--steps", *counts, flush=True)
-    rows = []
-    for size, steps in zip(SIZES, counts, strict=True):
+    result = arguments.result
+    for size in arguments.sizes:
+        steps = arguments.steps or round(
+            60 * arguments.minutes / fine_tune(photos, size, TIMED_STEPS, "cpu")[1]
+        )
         model, _ = fine_tune(photos, size, steps, device)
-        rows.append({"size": size, "steps": steps, "top1": score(model, photos, size, device)})
-        print(rows[-1], flush=True)
-    arguments.result.write_text(json.dumps(rows))
+        row = {"size": size, "steps": steps, "top1": score(model, photos, size, device)}
+        print(row, flush=True)
+        earlier = json.loads(result.read_bytes()) if result.exists() else []
+        result.write_text(json.dumps([*earlier, row]))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,6 @@ from keras_googlenet.compression.candidates import risk
 from keras_googlenet.compression.edits.folding import simplify
 from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.graph.reading import read
-from keras_googlenet.tasks.classification.confidence import plain_ending
 
 SCALES = (0.4, 0.6, 0.8, 1)
 SEEDS, COUNTS, LIMITS = 200, (100, 300), (0.01, 0.03)
@@ -28,9 +27,7 @@ SEEDS, COUNTS, LIMITS = 200, (100, 300), (0.01, 0.03)
 def candidates(bundle, data, photos, trained_macs):
     """Yields the share that was cut, and the answers before calibration, as the search has them."""
     graph = simplify(read(kg.load_model(bundle / "model.keras")))
-    content = convert(
-        plain_ending(graph, data.task), "int8", data.pixels(data.typical(64), graph.size)
-    )
+    content = convert(data.task.ending(graph), "int8", data.pixels(data.typical(64), graph.size))
     model, pixels = kg.Classifier(content, data.labels), data.pixels(photos, graph.size)
     for scale in SCALES:
         small = [round(scale * side) for side in graph.size[::-1]]

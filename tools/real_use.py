@@ -71,9 +71,8 @@ def sure(bundle, own, unrelated, without):
     from keras_googlenet.conversion.tflite import convert
     from keras_googlenet.graph.reading import read
     from keras_googlenet.tasks import task_of
-    from keras_googlenet.tasks.classification.confidence import plain_ending
 
-    bare = plain_ending(simplify(read(kg.load_model(bundle / "model.keras"))), task_of(model.spec))
+    bare = task_of(model.spec).ending(simplify(read(kg.load_model(bundle / "model.keras"))))
     pixels = np.stack([model.prepare(photo) for photo in sets["Own"][:16]])
     calls = [
         inference(m) for m in (model, kg.Classifier(convert(bare, "int8", pixels), model.labels))

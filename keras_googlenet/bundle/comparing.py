@@ -24,7 +24,7 @@ class Side:
     """One model's results.
 
     Attributes:
-        wins: The photos that it alone gets right.
+        wins: The photos on which it makes fewer mistakes.
         latency_ms: Its median for one photo, timed in turns with the other's.
         size_mb: None for a server or a model in memory.
     """
@@ -99,7 +99,7 @@ def compare(
     learnt = learnt if len(learnt | spoilt) < len(shared) else set()
     spoilt |= learnt
     results = [r.part(np.array([photo.name not in spoilt for photo in r.photos])) for r in results]
-    only = results[0].right & ~results[1].right, results[1].right & ~results[0].right
+    only = results[0].errors < results[1].errors, results[1].errors < results[0].errors
     times = time_interleaved([inference(model) for model in models])
     sides = [
         Side(result, [photo.name for photo in result.part(wins).photos], time.p50_ms, _size(given))

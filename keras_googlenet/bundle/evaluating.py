@@ -9,8 +9,9 @@ import numpy as np
 from keras_googlenet.bundle.opening import Models, OpenOptions, open_ensemble
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import PathLike
+from keras_googlenet.core.labels import abbreviate
 from keras_googlenet.core.parallel import map_in_order
-from keras_googlenet.core.progress import track
+from keras_googlenet.core.progress import logger, track
 from keras_googlenet.data import history, inspection
 from keras_googlenet.data.folders import SPLITS
 from keras_googlenet.data.photos import Photo
@@ -50,6 +51,8 @@ def choose_photos(
     """Returns the labelled photos of a split, and its name."""
     listing, wanted = list_photos(data, data_dir), split and SPLITS.get(split.lower(), split)
     splits = listing.splits
+    for finding in (each for each in listing.findings if each.kind in inspection.LEFT_OUT):
+        logger.warning("%s is %s", abbreviate(finding.subjects), finding.detail)
     if wanted == "validation" and wanted not in splits:
         splits = inspection.inspect_photos(listing).splits
     labelled = {
@@ -58,7 +61,9 @@ def choose_photos(
         if (photos := [photo for photo in splits.get(name, ()) if photo.labels is not None])
     }
     if not labelled:
-        raise UsageError(f"Found no labelled photos in {data}. Scoring needs one folder a class.")
+        raise UsageError(
+            f"Found no labelled photos in {data}. Scoring needs one folder a class, or boxes."
+        )
     if (wanted := wanted or next(iter(labelled))) not in labelled:
         raise UsageError(f"{data} has no {wanted} split. It has: {', '.join(labelled)}.")
     # A set that is not split is not for that reason a training set.
@@ -66,7 +71,7 @@ def choose_photos(
 
 
 def score(model: Predictor, photos: Sequence[Photo], split: str) -> Evaluation:
-    """Classifies labelled photos, and notes which of them the model has learnt from."""
+    """Answers for labelled photos, and notes which of them the model has learnt from."""
     task = task_of(model.spec)
     marks = task.marks(photos, model.labels)
     rows = list(track(model.probabilities(p.source for p in photos), "Evaluating", len(photos)))

@@ -23,7 +23,7 @@ from keras_googlenet.core.progress import logger
 from keras_googlenet.core.workspace import KERAS_FILE, TFLITE_FILE, TRAINED_FILE
 from keras_googlenet.data.history import remembering
 from keras_googlenet.graph.reading import read
-from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.models import bvlc, pretrained
 from keras_googlenet.models.catalog import NETWORKS
 from keras_googlenet.models.googlenet import GoogLeNet
@@ -131,7 +131,7 @@ def export_into(
         (folder / LABELS_FILE).write_bytes(format_labels(compression.spec.labels))
     written = verification.Written(source, compression, options, staging / TFLITE_FILE)
     checks = verification.require_passed(written.check(trained_here=training is not None))
-    write_samples(Classifier(content), staging / workspace.SAMPLES_FOLDER)
+    write_samples(LiteModel(content), staging / workspace.SAMPLES_FOLDER)
     save_model(written.model, staging / KERAS_FILE, compression.spec)
     with plain_path(staging / serving) as plain:
         write_saved_model(written.model, compression.spec, plain)

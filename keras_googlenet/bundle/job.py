@@ -57,6 +57,7 @@ def run(
         )
     with ownership.claim(out, ownership.TRAINS + ownership.EXPORTS, origin_of(data)) as claim:
         plan = plan_run(open_data(data, data_dir), Path(out), training)
+        options.require_suited(plan.data.spec)
         name, size, width = (plan.settings[key] for key in ("model", "image_size", "width"))
         if options.is_tight or size > USUAL_SIDE or width > 1 or name != catalog.DEFAULT:
             graph = folding.simplify(read(plan.network(size, None)))

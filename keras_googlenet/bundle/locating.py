@@ -7,7 +7,7 @@ from keras_googlenet.core.files import PathLike
 from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.core.ownership import readable
 from keras_googlenet.core.workspace import TFLITE_FILE, TRAINED_FILE, list_versions
-from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.inference.lite import LiteModel
 
 KINDS = "a bundle folder, a .tflite, .keras or .h5 file, or a SavedModel folder"
 KERAS_ENDINGS = (".keras", ".h5", ".hdf5")
@@ -39,7 +39,7 @@ def locate_tflite(model: PathLike) -> Path:
     path = path / TFLITE_FILE if path.is_dir() else path
     if path.suffix.lower() != ".tflite" or not path.exists():
         raise UsageError(f"This needs a .tflite, and {model} has none. Make one with `export`.")
-    Classifier(path, UNNAMED)
+    LiteModel(path, UNNAMED)
     return path
 
 

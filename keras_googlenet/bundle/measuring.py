@@ -11,8 +11,8 @@ from keras_googlenet.bundle.verification import Written, confirm_on_test
 from keras_googlenet.compression.candidates import Judge
 from keras_googlenet.conversion.checks import Check
 from keras_googlenet.data import history
-from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.flatbuffer import read_contents
+from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.report.records import Accuracy, CandidateFacts, ModelFacts, Report
 from keras_googlenet.training.records import TrainingRecord
 
@@ -87,7 +87,7 @@ def _accuracy(written: Written, judge: Judge) -> Accuracy:
     learnt = None if spec.seen is None else history.learnt(spec.seen, digests)
     trained, exported = (
         data.task.evaluation(model.spec, photos, marks, data.answers(model, photos), split, learnt)
-        for model in (written.source.trained, Classifier(written.file))
+        for model in (written.source.trained, LiteModel(written.file))
     )
     taught = {photo.group for photo in data.splits["train"]}
     mistakes = [

@@ -16,8 +16,8 @@ from keras_googlenet.core.ownership import readable
 from keras_googlenet.core.pixels import RAW, PixelRange
 from keras_googlenet.core.spec import Hints
 from keras_googlenet.core.workspace import KERAS_FILE, SERVING_FOLDER, TFLITE_FILE
-from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.crops import MultiCrop
+from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.inference.prediction import Ensemble, Predictor
 from keras_googlenet.serving.endpoint import TIMEOUT_S
 
@@ -73,7 +73,7 @@ def open_model(
     path = locate_model(model)
     if path.suffix.lower() == ".tflite":
         return _with_history(
-            Classifier(path, labels, threads, framing=framing, pixel_range=pixel_range), path
+            LiteModel(path, labels, threads, framing=framing, pixel_range=pixel_range), path
         )
     from keras_googlenet.conversion.predictors import KerasPredictor, SavedModelPredictor
     from keras_googlenet.graph.adapting import describe

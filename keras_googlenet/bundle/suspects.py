@@ -22,7 +22,8 @@ from keras_googlenet.graph.building import build
 from keras_googlenet.graph.reading import read
 from keras_googlenet.models.bvlc import is_caffe
 from keras_googlenet.models.googlenet import GoogLeNet
-from keras_googlenet.tasks.task import Task
+from keras_googlenet.tasks import classifying
+from keras_googlenet.tasks.classification.task import Classification
 from keras_googlenet.training.dataset import Dataset, dataset_of, open_data
 from keras_googlenet.training.hardware import compute_policy
 
@@ -60,6 +61,7 @@ def find_suspects(
         data_dir: Where TFDS keeps its sets.
     """
     data = dataset_of(data) if isinstance(data, Inspection) else open_data(data, data_dir)
+    task = classifying(data.spec, "--suspects")
     data.inspection.require_trainable()
     if not is_caffe(weights):
         raise UsageError(
@@ -67,7 +69,7 @@ def find_suspects(
             "wrong labels. Pass --weights imagenet, or their .onnx file."
         )
     photos = [photo for split in data.splits for photo in data.labelled(split)]
-    marks, task = data.marks(photos), data.task
+    marks = data.marks(photos)
     answers = cross_validate(task, _features(data, photos, weights), marks, _folds(photos))
     picks, labels = task.picks(answers), np.array(data.labels, object)
     # The surest label that it lacks, against the least sure that it has.
@@ -86,7 +88,7 @@ def find_suspects(
 
 
 def cross_validate(
-    task: Task, features: np.ndarray, marks: np.ndarray, folds: np.ndarray
+    task: Classification, features: np.ndarray, marks: np.ndarray, folds: np.ndarray
 ) -> np.ndarray:
     """Returns each photo's answers from a classifier that was fitted on the other folds."""
     features = (features - features.mean(0)) / (features.std(0).mean() + 1e-9)

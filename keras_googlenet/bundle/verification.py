@@ -14,7 +14,7 @@ from keras_googlenet.compression.candidates import Judge
 from keras_googlenet.compression.compressing import Compression
 from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.quantization.layer_noise import rounding_errors
-from keras_googlenet.compression.source import FLOAT_TOLERANCE, PROBES, Source, mean_gap
+from keras_googlenet.compression.source import FLOAT_TOLERANCE, PROBES, Source
 from keras_googlenet.conversion.checks import Check, check_file
 from keras_googlenet.conversion.predictors import KerasPredictor, SavedModelPredictor
 from keras_googlenet.core.errors import CheckError
@@ -22,11 +22,12 @@ from keras_googlenet.core.labels import abbreviate
 from keras_googlenet.core.spec import Hints
 from keras_googlenet.graph.channels import has_only_fast_layers
 from keras_googlenet.images.probes import draw_pictures
-from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.latency import Benchmark
-from keras_googlenet.tasks.comparison import Comparison, is_constant
+from keras_googlenet.inference.lite import LiteModel
+from keras_googlenet.tasks import task_of
+from keras_googlenet.tasks.comparison import Comparison
 
-# How far each kind of rounding may move the probabilities, as `mean_gap` counts.
+# How far each kind of rounding may move the probabilities, as `Task.gap` counts.
 TOLERANCES = {"float32": FLOAT_TOLERANCE, "float16": 0.02, "dynamic": 0.1, "int8": 0.1}
 
 
@@ -86,11 +87,11 @@ class Written:
     def check_saved_model(self, folder: Path) -> Check:
         """Loads the SavedModel back from disk, and checks it against the model."""
         loaded = SavedModelPredictor(folder, Hints())
-        gap = mean_gap(loaded.run([*self._pixels]), self._float_answers)
+        gap = task_of(self.source.spec).gap(loaded.run([*self._pixels]), self._float_answers)
         return Check(
             "The SavedModel answers as model.keras does",
             gap <= FLOAT_TOLERANCE and loaded.labels == self.compression.spec.labels,
-            f"probabilities differ by {gap:.1e}",
+            f"scores differ by {gap:.1e}",
             "Remove layers that are random at inference.",
         )
 
@@ -100,11 +101,11 @@ class Written:
         changed = compression.chosen.steps or compression.calibrated or source.is_guarded
         as_given = compression.spec.size == source.spec.size and not changed
         wanted = source.trained.run(self._pixels) if as_given else self._float_answers
-        gap = mean_gap(Classifier(self.file).run([*self._pixels]), wanted)
+        gap = task_of(self.source.spec).gap(LiteModel(self.file).run([*self._pixels]), wanted)
         return Check(
             f"The .tflite answers as {'the given model' if as_given else 'model.keras'} does",
             gap <= max(TOLERANCES[self.options.quantization], source.tolerance),
-            f"probabilities differ by {gap:.1e}",
+            f"scores differ by {gap:.1e}",
             "Try --quantization float16 or float32.",
         )
 
@@ -129,7 +130,7 @@ class Written:
             yield check
         if chosen.total.has_labels and chosen.answers is not None:
             # A faithful copy of the user's own model is theirs to judge.
-            ours = trained_here or not is_constant(judge.task.picks(judge.reference))
+            ours = trained_here or not judge.task.is_constant(judge.reference)
             yield beats_guessing(judge, chosen.answers, ours)
 
 
@@ -158,8 +159,8 @@ def _check_drop(
 def beats_guessing(judge: Judge, answers: np.ndarray, ours: bool) -> Check:
     """Catches a model that gives one answer, labels in the wrong order, and wrong pixels."""
     skill, chance, luck = judge.evaluation(answers).skill()
-    several = (judge.marks > 0).any(0).sum() > 1
-    constant = bool(several and is_constant(judge.task.picks(answers)))
+    several = (judge.data.presence(judge.photos) > 0).any(0).sum() > 1
+    constant = bool(several and judge.task.is_constant(answers))
     detail = f"{skill:.1%} a class on validation, where guessing gives {chance:.1%}"
     return Check(
         "Better than guessing",

@@ -1,6 +1,7 @@
 """List the classes and splits, unreadable files, near copies and, if asked, doubtful labels."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import print_json, print_table, printable
@@ -17,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--weights", default="imagenet", metavar="FILE", help="for --suspects (default: imagenet)"
     )
+    parser.add_argument("--draw", metavar="DIR", help="save each photo with its boxes drawn on")
     flags.add_data_dir(parser)
 
 
@@ -25,6 +27,10 @@ def execute(arguments: Namespace) -> None:
 
     inspection = check_data(arguments.data, arguments.data_dir)
     summary = inspection.summary()
+    if arguments.draw:
+        from keras_googlenet.inference.drawing import draw_labels
+
+        draw_labels(inspection, Path(arguments.draw))
     if arguments.suspects:
         from keras_googlenet.bundle.suspects import find_suspects
 
@@ -36,6 +42,10 @@ def execute(arguments: Namespace) -> None:
         print_table(["class", *summary["splits"]], [*rows, ["all", *summary["splits"].values()]])
         if inspection.validation_from_train:
             print("\nThere is no val split, so validation is a slice of train.")
+        if boxes := summary.get("boxes"):
+            print()
+            rows = [[name, *counts.values()] for name, counts in boxes.items()]
+            print_table(["boxes of", *next(iter(boxes.values()))], rows)
         _print_groups(summary["groups"])
         for finding in inspection.findings:
             print(f"\n{finding.kind.replace('_', ' ').capitalize()} ({printable(finding.detail)})")

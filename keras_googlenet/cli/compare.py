@@ -38,7 +38,7 @@ def execute(arguments: Namespace) -> None:
     for name, side in sides.items():
         if side.wins:
             more = " (--json lists all)" * (len(side.wins) > LISTED_WINS)
-            print(f"\nOnly the {name.lower()} model is right about{more}:")
+            print(f"\nOnly the {name.lower()} model is right, or nearer right, about{more}:")
             print("\n".join(f"  {printable(photo)}" for photo in side.wins[:LISTED_WINS]))
     verdict = f"The {contest.better} model is better" if contest.better else "That may be noise"
     print(f"\n{verdict} (p = {contest.p_value:.2g}).")

@@ -7,6 +7,9 @@ from keras_googlenet.cli.export import print_report
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
+        "--boxes", action="store_true", help="train a detector on generated shapes instead"
+    )
+    parser.add_argument(
         "--out", default="googlenet-demo", metavar="DIR", help="default: googlenet-demo"
     )
 
@@ -14,5 +17,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from keras_googlenet.bundle.demo import run_demo
 
-    report, photos = run_demo(arguments.out)
-    print_report(report, arguments.out, arguments.json, min((photos / "test" / "7").iterdir()))
+    report, photo = run_demo(arguments.out, arguments.boxes)
+    print_report(report, arguments.out, arguments.json, photo)

@@ -32,6 +32,6 @@ def execute(arguments: Namespace) -> None:
         return
     headings, rows = result.table()
     print_table(["Class", *headings], ([name, *cells] for name, cells in rows.items()))
-    print(f"\n{result.describe()}. It is sure of {result.sure:.1%}.")
+    print(f"\n{result.describe()}.\n{': '.join(result.certainty())}.")
     if result.skipped:
         print(f"{len(result.skipped)} unreadable files are not counted.")

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from keras_googlenet.compression.options import QUANTIZATIONS
 from keras_googlenet.core.spec import FRAMINGS
 
-DATA_HELP = "class folders, train, val and test folders of those, a CSV file, or tfds:NAME"
+DATA_HELP = "class folders or splits of them, a CSV file, tfds:NAME, or VOC, COCO or YOLO boxes"
 MODEL_HELP = "a bundle folder, .tflite, .keras, .h5 or SavedModel"
 SERVED_HELP = f"{MODEL_HELP}, or a server's URL"
 
@@ -146,7 +146,7 @@ def add_export(parser: ArgumentParser) -> None:
         "--max-accuracy-drop",
         type=float,
         metavar="POINTS",
-        help="top-1, or mAP, that may be lost (default: 1)",
+        help="top-1, mAP or mAP50 that may be lost (default: 1)",
     )
     group.add_argument("--quantization", choices=QUANTIZATIONS, default="int8")
     group.add_argument("--qat", action="store_true", help="always run quantization-aware training")

@@ -1,4 +1,4 @@
-"""Print the likeliest labels for photos. Several models form an ensemble."""
+"""Print the likeliest labels, or the boxes, for photos. Several models form an ensemble."""
 
 import contextlib
 import itertools
@@ -31,15 +31,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out",
         metavar="FILE.csv|DIR",
-        help="a table with one row a photo, or a folder for --explain (default: explanations)",
+        help="a table of the answers, or a folder for --explain (default: explanations)",
     )
+    parser.add_argument("--draw", metavar="DIR", help="save each photo with its boxes drawn on")
     flags.add_prediction(parser)
 
 
 def execute(arguments: Namespace) -> None:
     from keras_googlenet.bundle.locating import is_model
     from keras_googlenet.bundle.opening import OpenOptions, open_ensemble
-    from keras_googlenet.inference.explanation import explain, save_new
+    from keras_googlenet.images.decoding import decode
+    from keras_googlenet.inference.drawing import draw_boxes, save_new
+    from keras_googlenet.inference.explanation import explain
     from keras_googlenet.tasks import task_of
 
     require_range("--top", arguments.top, 1, 1e9)
@@ -51,37 +54,39 @@ def execute(arguments: Namespace) -> None:
     model = open_ensemble([arguments.model, *others], flags.record(OpenOptions, arguments))
     if others:
         logger.info("An ensemble of %d models", model.model_count)
+    if arguments.draw and not model.spec.has_boxes:
+        raise UsageError("--draw needs a detector. For a classifier, use --explain.")
     task, failures = task_of(model.spec), 0
-    with prediction_table(out) if tabled else contextlib.nullcontext() as add_row:
-        for path, row in zip(paths, model.probabilities(paths), strict=True):
+    with prediction_table(out, task.columns) if tabled else contextlib.nullcontext() as add_rows:
+        for path, row in zip(paths, model.confident().probabilities(paths), strict=True):
             if isinstance(row, Exception):
                 if len(paths) == 1:
                     raise row
                 failures += 1
                 logger.warning("%s", printable(row))
-                if add_row:
-                    add_row(path, [], False, row.reason)
+                if add_rows:
+                    add_rows(path, [], row.reason)
                 continue
-            shown, chosen = task.decode(model, row, arguments.top)
-            sure = any(prediction.sure for prediction in shown)
-            answer = {"image": path, "sure": sure, "labels": [p.label for p in chosen if p.sure]}
-            answer["predictions"] = [
-                {"label": p.label, "probability": p.probability} for p in shown
-            ]
-            answer |= {"ensemble": model.model_count} if others else {}
-            text = f"{path}: {task.describe(shown)}"
+            answer = task.answer(model, row, path, arguments.top)
+            fields, text = {"image": path} | answer.fields, f"{path}: {answer.text}"
+            fields |= {"ensemble": model.model_count} if others else {}
+            stem = Path(path).stem[:100]
             if arguments.explain:
                 folder = Path(EXPLANATIONS) if tabled else out
-                saved = save_new(explain(model, path, shown[0].label), folder, Path(path).stem)
-                answer["explanation"], text = str(saved), f"{text} -> {saved}"
-            if add_row:
-                add_row(path, chosen, sure, "")
+                saved = save_new(explain(model, path), folder, f"{stem}-cam", ".png")
+                fields["explanation"], text = str(saved), f"{text} -> {saved}"
+            if arguments.draw:
+                picture = draw_boxes(decode(path), answer.detections, model.labels)
+                saved = save_new(picture, Path(arguments.draw), f"{stem}-boxes", ".jpg")
+                fields["drawing"], text = str(saved), f"{text} -> {saved}"
+            if add_rows:
+                add_rows(path, answer.rows, "")
             if arguments.json:
-                print_json(answer)
-            elif not add_row:
+                print_json(fields)
+            elif not add_rows:
                 print(printable(text))
     if tabled:
-        logger.info("Wrote %d rows to %s", len(paths), printable(out))
+        logger.info("Wrote the answers for %d photos to %s", len(paths), printable(out))
     if failures:
         raise UsageError(f"{failures} of {len(paths)} files could not be read.")
 

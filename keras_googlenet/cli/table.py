@@ -4,25 +4,21 @@ import contextlib
 import csv
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import replacing
 
-if TYPE_CHECKING:
-    from keras_googlenet.inference.prediction import Prediction
-
-HEADER = ("image", "label", "probability", "sure", "error")
 ENCODING = "utf-8-sig"  # Without the mark, Excel reads UTF-8 as the local code page.
 FORMULA_STARTS = ("=", "+", "-", "@")
 
-type AddRow = Callable[[str, Sequence[Prediction], bool, str], None]
+type AddRows = Callable[[str, Sequence[Sequence[object]], str], None]
 
 
 @contextlib.contextmanager
-def prediction_table(path: Path) -> Iterator[AddRow]:
-    """Gives a function that adds a photo's row. The file appears when it is whole."""
-    if path.exists() and not _is_ours(path):
+def prediction_table(path: Path, columns: Sequence[str]) -> Iterator[AddRows]:
+    """Gives a function that adds a photo's rows. The file appears when it is whole."""
+    header = "image", *columns, "error"
+    if path.exists() and not _is_ours(path, header):
         raise UsageError(f"{path} exists, and is not a table of predictions. Choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -31,14 +27,13 @@ def prediction_table(path: Path) -> Iterator[AddRow]:
     ):
         # All in quotes, or a spreadsheet that splits at `;` would start a cell in mid-name.
         writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-        writer.writerow(HEADER)
+        writer.writerow(header)
 
-        def add_row(image: str, chosen: Sequence[Prediction], sure: bool, error: str) -> None:
-            labels = "|".join(prediction.label for prediction in chosen)
-            scores = "|".join(f"{prediction.probability:.4f}" for prediction in chosen)
-            writer.writerow(map(as_text, (image, labels, scores, str(sure).lower(), error)))
+        def add_rows(image: str, rows: Sequence[Sequence[object]], error: str) -> None:
+            for cells in rows or [["false" if name == "sure" else "" for name in columns]]:
+                writer.writerow(as_text(str(cell)) for cell in (image, *cells, error))
 
-        yield add_row
+        yield add_rows
 
 
 def as_text(cell: str) -> str:
@@ -47,7 +42,7 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if risky else cell
 
 
-def _is_ours(path: Path) -> bool:
+def _is_ours(path: Path, header: Sequence[str]) -> bool:
     """Tells an earlier run's table, which a spreadsheet would have saved without our quotes."""
     with path.open("rb") as file:
-        return file.readline(200).rstrip() == ",".join(f'"{h}"' for h in HEADER).encode(ENCODING)
+        return file.readline(200).rstrip() == ",".join(f'"{h}"' for h in header).encode(ENCODING)

@@ -18,8 +18,9 @@ from keras_googlenet.graph.endings import ANSWER
 from keras_googlenet.graph.graph import Graph
 from keras_googlenet.graph.reading import graft
 from keras_googlenet.images.framing import MIN_SIZE
-from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.inference.boxes import STRIDES
 from keras_googlenet.inference.latency import describe_machine, inference, time_interleaved
+from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.models import catalog
 
 SIZE_STEP = 16
@@ -33,13 +34,13 @@ SURELY_REACHABLE = 0.2
 
 def measure_latencies(*contents: bytes) -> list[float]:
     """Returns each file's median milliseconds for one image on one thread, timed in turns."""
-    calls = [inference(Classifier(content, UNNAMED)) for content in contents]
+    calls = [inference(LiteModel(content, UNNAMED)) for content in contents]
     return [latency.p50_ms for latency in time_interleaved(calls, TIMED_RUNS)]
 
 
 def graph_latency(graph: Graph, quantization: str) -> float:
     """Times a graph's shape. Its weights do not matter, so noise calibrates it."""
-    whole = graft(graph, ANSWER, keras.layers.Softmax())
+    whole = graph if graph.has_boxes else graft(graph, ANSWER, keras.layers.Softmax())
     return measure_latencies(convert(whole, quantization, _noise(graph.size)))[0]
 
 
@@ -51,6 +52,8 @@ def full_size(graph: Graph, options: ExportOptions) -> Size:
             f"This model's layers need an input of {graph.size[0]}x{graph.size[1]}. Leave out "
             "--image-size."
         )
+    if graph.has_boxes and size[0] % STRIDES[-1]:
+        raise UsageError(f"A detector's --image-size must be a multiple of {STRIDES[-1]}.")
     return size
 
 
@@ -62,7 +65,8 @@ def size_for(graph: Graph, options: ExportOptions, macs: float) -> Size:
     scale = max(math.sqrt(macs / (KEPT_SHARE * graph.macs)), MIN_SIZE / min(size))
     if scale >= 1:
         return size
-    height, width = (min(side, round(side * scale / SIZE_STEP) * SIZE_STEP) for side in size)
+    step = STRIDES[-1] if graph.has_boxes else SIZE_STEP
+    height, width = (min(side, round(side * scale / step) * step) for side in size)
     return height, width
 
 

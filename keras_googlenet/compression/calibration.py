@@ -13,8 +13,9 @@ from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.progress import logger
 from keras_googlenet.core.spec import ModelSpec
 from keras_googlenet.graph.graph import Graph
-from keras_googlenet.inference.classifier import Classifier
+from keras_googlenet.inference.lite import Classifier
 from keras_googlenet.models import catalog
+from keras_googlenet.tasks import classifying
 from keras_googlenet.tasks.classification import confidence
 from keras_googlenet.training.dataset import Dataset
 
@@ -23,6 +24,8 @@ FITTED_PHOTOS = 2000
 
 def is_wanted(source: Source, data: Dataset, options: ExportOptions) -> bool:
     """Tells whether to calibrate. A model from elsewhere keeps its own answers unless asked."""
+    if source.spec.has_boxes:  # It has the background to give to what it does not know.
+        return False
     # Photos of only some classes would make all the others look unfamiliar.
     taught = (data.marks(data.splits["train"]) > 0).any(0).all()
     possible = bool(taught and data.labelled("validation") and confidence.taps(source.graph))
@@ -39,7 +42,7 @@ def calibrate(candidate: Candidate, judge: Judge) -> tuple[Candidate, Graph, Mod
     comparisons still hold.
     """
     logger.info("Calibrating")
-    graph, data, task = candidate.graph, judge.data, judge.task
+    graph, data, task = candidate.graph, judge.data, classifying(judge.data.spec, "--calibrate")
     measuring = confidence.measuring_ending(graph)
     body = convert_body(measuring, judge.quantization, judge.samples.calibration(graph.size))
     columns = tuple(map(str, range(measuring.shapes[measuring.output.name][0])))

@@ -15,10 +15,9 @@ from keras_googlenet.core.progress import logger
 from keras_googlenet.core.spec import ModelSpec
 from keras_googlenet.graph.building import build
 from keras_googlenet.graph.graph import Graph
-from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.flatbuffer import read_contents
+from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.inference.prediction import Predictor
-from keras_googlenet.tasks.classification.confidence import plain_ending
 from keras_googlenet.tasks.comparison import Comparison
 from keras_googlenet.tasks.evaluation import Evaluation, group_numbers
 
@@ -108,9 +107,9 @@ class Judge:
     def measure(self, graph: Graph, steps: tuple[str, ...], wanted: np.ndarray) -> Candidate:
         """Converts and scores a graph. `wanted` is what quantization should leave."""
         photos = self.samples.calibration(graph.size)
-        content = convert(plain_ending(graph, self.task), self.quantization, photos)
+        content = convert(self.task.ending(graph), self.quantization, photos)
         candidate = Candidate.of(graph, content, steps, self.data.spec)
-        answers = self.data.answers(Classifier(candidate.content), self.photos)
+        answers = self.data.answers(LiteModel(candidate.content), self.photos)
         comparison = self.compare(answers)
         figures = candidate.macs / 1e6, candidate.latency_ms, comparison.describe()
         logger.info("  %.0f million MACs, %.2f ms: %s", *figures)
@@ -123,6 +122,6 @@ class Judge:
         )
 
     def _float_answers(self, graph: Graph) -> np.ndarray:
-        model = build(plain_ending(graph, self.task))
+        model = build(self.task.ending(graph))
         spec = self.data.spec.replace(size=graph.size)
         return self.data.answers(KerasPredictor(model, spec), self.photos)

@@ -11,6 +11,7 @@ from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.samples import Samples
 from keras_googlenet.compression.search import Search
 from keras_googlenet.compression.source import Source, open_source
+from keras_googlenet.conversion.metadata import add_metadata
 from keras_googlenet.conversion.predictors import KerasPredictor
 from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.core.errors import UsageError
@@ -21,7 +22,7 @@ from keras_googlenet.graph.building import build
 from keras_googlenet.graph.graph import Graph
 from keras_googlenet.models.storage import attach_spec
 from keras_googlenet.tasks import task_of
-from keras_googlenet.tasks.classification.confidence import guard_macs, plain_ending
+from keras_googlenet.tasks.classification.confidence import guard_macs
 from keras_googlenet.training.dataset import Dataset
 
 
@@ -66,7 +67,7 @@ def compress(
     """Strips, folds, compresses and quantizes a trained model to fit a budget. It writes nothing.
 
     Args:
-        model: An image classifier. It is not changed.
+        model: An image classifier, or our detector. It is not changed.
         data: Its `train` split calibrates and distils, and `validation` decides. Labels are
             optional. Without data, the model is only rewritten in ways that are exact.
         options: The settings as one record.
@@ -83,6 +84,7 @@ def compress(
 
 def compress_source(source: Source, data: Dataset | None, options: ExportOptions) -> Compression:
     graph = source.graph
+    options.require_suited(source.spec)
     if data is None:
         _require_data_free(graph, options)
         size = budget.full_size(graph, options)
@@ -93,7 +95,7 @@ def compress_source(source: Source, data: Dataset | None, options: ExportOptions
             and not (options.framing or options.calibrate is False)
         )
         if source.is_guarded and not guarded:  # It holds only for the views that it was fitted on.
-            whole = plain_ending(graph.resized(size), task_of(spec))
+            whole = task_of(spec).ending(graph.resized(size))
             spec = spec.replace(thresholds=())
         chosen = Candidate.of(graph.resized(size), convert(whole, options.quantization), (), spec)
         return Compression(chosen, (chosen,), whole, spec, calibrated=guarded)
@@ -104,13 +106,16 @@ def compress_source(source: Source, data: Dataset | None, options: ExportOptions
     reserved = guard_macs(graph) if calibrated else 0
     budget.require_reachable(graph, options, reserved)
     if source.is_guarded:  # Its ending was fitted to channels that are about to change.
-        trained = KerasPredictor(build(plain_ending(graph, data.task)), data.spec)
+        trained = KerasPredictor(build(data.task.ending(graph)), data.spec)
     judge = Judge(trained, samples, options.quantization)
     search = Search(graph, judge, options, options.mac_budget - reserved)
     found = chosen = search.run()
-    whole, spec = plain_ending(found.graph, judge.task), data.spec.replace(size=found.graph.size)
+    whole, spec = judge.task.ending(found.graph), data.spec.replace(size=found.graph.size)
     if calibrated:
         chosen, whole, spec = calibration.calibrate(found, judge)
+    elif spec.has_boxes and found.total.has_labels and found.answers is not None:
+        spec = spec.replace(thresholds=judge.task.thresholds(found.answers, judge.marks))
+        chosen = dataclasses.replace(found, content=add_metadata(found.content, spec))
     resized = budget.full_size(graph, options) != graph.size
     return Compression(
         chosen,

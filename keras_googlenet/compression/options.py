@@ -5,7 +5,7 @@ import dataclasses
 from keras_googlenet.core.cost import PAPER_MACS
 from keras_googlenet.core.errors import UsageError, require_choice, require_range
 from keras_googlenet.core.pixels import RAW, PixelRange, name_range
-from keras_googlenet.core.spec import FRAMINGS
+from keras_googlenet.core.spec import FRAMINGS, ModelSpec
 from keras_googlenet.images.framing import MAX_SIZE, MIN_SIZE
 
 DEFAULT_DROP = 1.0
@@ -19,7 +19,7 @@ class ExportOptions:
     Attributes:
         max_macs: The most multiply-adds for one image. The default is the paper's 1.5e9.
         max_latency_ms: The most time for one image, on one thread of this machine.
-        max_accuracy_drop: The points of top-1, or of mAP, that may be lost, 1 by default. What a
+        max_accuracy_drop: The points of top-1, mAP or mAP50 that may be lost, 1 by default. What a
             tighter budget costs counts against it only if it is given.
         image_size: Fixes the input's side. Otherwise the search chooses it.
         quantization: `int8`, `float16`, `dynamic` (int8 weights) or `float32`.
@@ -74,6 +74,11 @@ class ExportOptions:
             raise UsageError(
                 f"--qat trains for int8, so it cannot go with --quantization {self.quantization}."
             )
+
+    def require_suited(self, spec: ModelSpec) -> None:
+        for flag, given in (("--qat", self.qat), ("--calibrate", self.calibrate)):
+            if given:
+                spec.require_labels_only(flag)
 
     @property
     def mac_budget(self) -> float:

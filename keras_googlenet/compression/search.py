@@ -14,8 +14,6 @@ from keras_googlenet.core.errors import CheckError
 from keras_googlenet.core.progress import logger
 from keras_googlenet.graph.graph import Graph
 
-# The MACs to try, which no budget moves. So a larger budget only adds candidates.
-RUNGS = (2e8, 8e8, 1.1e9, 1.33e9)
 # A network that is no larger than this, and fits, is left whole.
 SMALL_NETWORK = 0.36 * PAPER_MACS
 LEAST_SHARE = 0.1
@@ -38,7 +36,7 @@ class Search:
         """Returns the chosen candidate in its final form, as it then is among `candidates`."""
         most = self._macs_for_latency() if self.options.max_latency_ms else self.max_macs
         least = LEAST_SHARE * self.full if self.full > SMALL_NETWORK else most
-        for macs in [*(rung for rung in RUNGS if least < rung < most), most]:
+        for macs in [*(rung for rung in self.teacher.recovery.rungs if least < rung < most), most]:
             if self._try(macs, last=macs == most).risk <= self.options.allowed_drop:
                 break
         for _ in range(RETRIES):  # Timing noise can put every candidate over the budget.
@@ -63,7 +61,10 @@ class Search:
             return risk(judge.compare(judge.float_answers(graph)), cut)
 
         # After a light cut, or without labels, a larger candidate gains more than training.
-        deep, cornered = cut > 0.5, last and cut > 0 and self.options.is_tight
+        deep, cornered = (
+            cut > self.teacher.recovery.light_cut,
+            last and cut > 0 and self.options.is_tight,
+        )
         count = self.teacher.steps(graph) * (
             cornered or (deep and (last or self.teacher.uses_labels))
         )

@@ -8,7 +8,7 @@ import numpy as np
 from keras_googlenet.compression.edits import folding
 from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.conversion.predictors import KerasPredictor
-from keras_googlenet.core.errors import CheckError
+from keras_googlenet.core.errors import CheckError, UsageError
 from keras_googlenet.core.labels import LabelSource
 from keras_googlenet.core.pixels import COMMON_RANGES, RAW
 from keras_googlenet.core.progress import logger
@@ -21,8 +21,7 @@ from keras_googlenet.graph.graph import Graph
 from keras_googlenet.graph.reading import read
 from keras_googlenet.images.probes import draw_pictures
 from keras_googlenet.models import catalog
-from keras_googlenet.tasks import task_of
-from keras_googlenet.tasks.classification.confidence import plain_ending
+from keras_googlenet.tasks import classifying, task_of
 from keras_googlenet.training.dataset import Dataset
 
 PROBES = 16
@@ -86,6 +85,11 @@ def open_source(
         labels, options.framing or (fitted.spec.framing if fitted else None), options.pixel_range
     )
     spec = describe(model, hints, name or "The model", options.image_size, default)
+    if data and data.inspection.has_boxes and not spec.has_boxes and data.labelled("train"):
+        raise UsageError(
+            f"{data.inspection.origin} is labelled with boxes, and this model is a classifier. "
+            "Give it class folders, or a folder of plain photos."
+        )
     spec = spec.replace(mirror=spec.mirror and options.mirror and (not data or data.spec.mirror))
     if fitted:
         spec = spec.replace(seen=remembering(spec.seen, fitted.labelled("train")))
@@ -94,7 +98,7 @@ def open_source(
         spec, assumed = _fitting_range(model, data.for_model(spec), len(photos))
     given = read(on_photos(model, spec))
     graph = folding.simplify(given, spec)
-    whole = plain_ending(graph, task_of(spec))
+    whole = task_of(spec).ending(graph)
     if guard := tuple(node for node in given.nodes if node.name.startswith(ANSWER)):
         whole = graph.with_nodes(graph.nodes + guard)
     half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in model._flatten_layers())
@@ -113,15 +117,12 @@ def open_source(
     return source
 
 
-def mean_gap(first: np.ndarray, second: np.ndarray) -> float:
-    return float(abs(first - second).max(1).mean())
-
-
 def _require_same(source: Source, pixels: np.ndarray) -> None:
     copy = KerasPredictor(build(source.whole), source.spec)
-    if not (gap := mean_gap(source.trained.run(pixels), copy.run(pixels))) <= source.tolerance:
+    gap = task_of(source.spec).gap(source.trained.run(pixels), copy.run(pixels))
+    if not gap <= source.tolerance:
         raise CheckError(
-            f"A copy of the model gives other answers: its probabilities differ by {gap:.2g}. "
+            f"A copy of the model gives other answers: its scores differ by {gap:.2g}. "
             "Remove any layer that is random at inference, or that keeps state outside its "
             "weights and its `get_config`."
         )
@@ -129,7 +130,8 @@ def _require_same(source: Source, pixels: np.ndarray) -> None:
 
 def _fitting_range(model: keras.Model, data: Dataset, count: int) -> tuple[ModelSpec, bool]:
     """Returns the spec with the range that fits the labels, and whether that is still a guess."""
-    task, photos = task_of(data.spec), data.labelled("validation")[:: count // RANGE_PHOTOS + 1]
+    task = classifying(data.spec, "--pixel-range")
+    photos = data.labelled("validation")[:: count // RANGE_PHOTOS + 1]
     photos += [p for p in data.typical(max(RANGE_PHOTOS - len(photos), 0)) if p.labels is not None]
     specs = [data.spec.replace(pixel_range=name) for name in COMMON_RANGES]
     answers = {spec: data.answers(KerasPredictor(model, spec), photos) for spec in specs}

@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from keras_googlenet.inference.classifier import open_interpreter
 from keras_googlenet.inference.flatbuffer import read_contents
+from keras_googlenet.inference.lite import open_interpreter
 
 # What both XNNPACK and the GPU delegate run, from their sources.
 DELEGATED_OPS = frozenset(
     """ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE DIV FULLY_CONNECTED
-    HARD_SWISH LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN MUL PAD QUANTIZE RELU RELU6 RESHAPE SLICE
-    SOFTMAX SPLIT SQRT SQUARE SUB TANH""".split()  # noqa: SIM905
+    HARD_SWISH LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN MUL PAD QUANTIZE RELU RELU6 RESHAPE
+    RESIZE_BILINEAR SLICE SOFTMAX SPLIT SQRT SQUARE SUB TANH""".split()  # noqa: SIM905
 )
 # The conversion from uint8, at the start of a float graph.
 END_OPS = frozenset({"CAST"})

@@ -21,17 +21,27 @@ JPEG_RATIOS = (1, 2, 4, 8)
 LARGE_JPEG = f"The JPEG is over the limit of {decoding.MAX_PIXELS // 10**6} megapixels."
 
 
-def load_pixels(content: tf.Tensor, spec: ModelSpec) -> tf.Tensor:
-    """Returns float32 pixels, (height, width, 3), for one encoded file."""
+def load_pixels(content: tf.Tensor, spec: ModelSpec) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns an encoded file's float32 pixels, and the upright photo's width and height."""
     is_jpeg = _starts(content, 0, JPEG)
     known = tf.Assert(is_jpeg | _starts(content, 0, PNG), [WRONG_FORMAT])
     with tf.control_dependencies([known]):
-        image, exif = tf.cond(
+        image, exif, shape = tf.cond(
             tf.identity(is_jpeg),
-            lambda: (_decode_jpeg(content, max(framing.covered(spec))), jpeg_exif(content)),
-            lambda: (_decode_png(content), png_chunk(content, b"eXIf")),
+            lambda: (
+                _decode_jpeg(content, max(framing.covered(spec))),
+                jpeg_exif(content),
+                tf.image.extract_jpeg_shape(content, tf.int64)[:2],
+            ),
+            lambda: (
+                _decode_png(content),
+                png_chunk(content, b"eXIf"),
+                tf.stack([_number(content, 20, 4), _number(content, 16, 4)]),
+            ),
         )
-    return _frame(_upright(image, orientation(exif)), spec)
+    code = orientation(exif)
+    sides = tf.cast(tf.where(code >= 5, shape, shape[::-1]), tf.float32)
+    return _frame(_upright(image, code), spec), tf.ensure_shape(sides, [2])
 
 
 def jpeg_exif(content: tf.Tensor) -> tf.Tensor:

@@ -11,12 +11,14 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from keras_googlenet.conversion import box_metadata
 from keras_googlenet.conversion.tflite import serialize
 from keras_googlenet.core.archives import append_spec
 from keras_googlenet.core.labels import LABELS_FILE
 from keras_googlenet.core.spec import PROBABILITIES, SPEC_FILE, ModelSpec
 from keras_googlenet.images.framing import INSTRUCTIONS
-from keras_googlenet.tasks import task_of
+from keras_googlenet.inference.boxes import SCORE
+from keras_googlenet.tasks import CLASSIFIERS
 
 FEATURE_PROPERTIES, IMAGE_PROPERTIES = 1, 2
 RGB = 1
@@ -37,34 +39,46 @@ def add_metadata(
     }
     least, most = min(spec.sure_from), max(spec.sure_from)
     threshold = f"{least:.3g}" if least == most else f"its threshold in {SPEC_FILE}"
-    probabilities = {
-        0: PROBABILITIES,
-        1: f"{task_of(spec).description} The model is not sure of a label under {threshold}.",
+    feature = {
         3: {0: FEATURE_PROPERTIES, 1: {}},
         6: [{0: LABELS_FILE, 1: "One class a line, in output order.", 2: TENSOR_AXIS_LABELS}],
     }
+    if spec.has_boxes:
+        meaning = f"Each anchor's logit for each label. Show boxes that score from {threshold}."
+        options = _finished(box_metadata.decoding_options(spec), box_metadata.IDENTIFIER)
+        ends = {
+            3: [box_metadata.location_tensor(), feature | {0: SCORE, 1: meaning}],
+            9: [{0: box_metadata.NAME, 1: options}],
+        }
+    else:
+        meaning = CLASSIFIERS[spec.task].description
+        meaning += f" The model is not sure of a label under {threshold}."
+        ends = {3: [feature | {0: PROBABILITIES, 1: meaning}]}
     root = {
         0: name,
-        1: f"Gives a photo a probability for each of {len(spec.labels)} labels.",
+        1: f"A {spec.task} model of photos, with {len(spec.labels)} labels.",
         2: version,
-        3: [{2: [image], 3: [probabilities]}],
+        3: [{2: [image]} | ends],
         6: [{0: SPEC_FILE, 1: "The task, the framing and the thresholds.", 2: DESCRIPTIONS}],
-        7: "1.0.0",
+        7: "1.5.0" if spec.has_boxes else "1.0.0",
     }
-    builder = flatbuffers.Builder()
-    builder.Finish(_write(builder, root), file_identifier=b"M001")
-
     model = schema.ModelT.InitFromPackedBuf(content)
     others = [entry for entry in model.metadata or () if entry.name != METADATA]
     model.metadata = [*others, schema.MetadataT(METADATA, len(model.buffers))]
-    model.buffers.append(schema.BufferT(np.frombuffer(builder.Output(), np.uint8)))
+    model.buffers.append(schema.BufferT(_finished(root, b"M001")))
     file = io.BytesIO(serialize(model))
     append_spec(file, spec.replace(seen=None))  # An app needs no trace of the training photos.
     return file.getvalue()
 
 
+def _finished(table: dict[int, Any], identifier: bytes) -> np.ndarray:
+    builder = flatbuffers.Builder()
+    builder.Finish(_write(builder, table), file_identifier=identifier)
+    return np.frombuffer(builder.Output(), np.uint8)
+
+
 def _write(builder: flatbuffers.Builder, value: Any) -> int:
-    """Writes a string, an array, a list of tables or a table, whose integers are all one byte."""
+    """Writes a string, an array, a list of tables or a table. A plain `int` is one byte."""
     if isinstance(value, str):
         return int(builder.CreateString(value))
     if isinstance(value, np.ndarray):
@@ -75,13 +89,18 @@ def _write(builder: flatbuffers.Builder, value: Any) -> int:
         for item in reversed(items):
             builder.PrependUOffsetTRelative(item)
         return int(builder.EndVector())
+    slots = {
+        int: builder.PrependUint8Slot,
+        np.int32: builder.PrependInt32Slot,
+        np.float32: builder.PrependFloat32Slot,
+    }
     children = {
-        field: _write(builder, item) for field, item in value.items() if not isinstance(item, int)
+        field: _write(builder, item) for field, item in value.items() if type(item) not in slots
     }
     builder.StartObject(max(value, default=-1) + 1)
     for field, item in value.items():
         if field in children:
             builder.PrependUOffsetTRelativeSlot(field, children[field], 0)
         else:
-            builder.PrependUint8Slot(field, item, 0)
+            slots[type(item)](field, item, None)
     return int(builder.EndObject())

@@ -13,19 +13,26 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, graph_ops
-from keras_googlenet.conversion.signatures import PIXELS
+from keras_googlenet.conversion.signatures import CANDIDATES, PIXELS
 from keras_googlenet.core.archives import MEMBERS, spec_from
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import plain_path
 from keras_googlenet.core.pixels import name_range, scaling
-from keras_googlenet.core.spec import PROBABILITIES, USUAL_SIDE, Hints, ModelSpec, settle
+from keras_googlenet.core.spec import (
+    BOXES_LAYER,
+    PROBABILITIES,
+    USUAL_SIDE,
+    Hints,
+    ModelSpec,
+    settle,
+)
 from keras_googlenet.graph.adapting import on_photos
 from keras_googlenet.graph.building import build
 from keras_googlenet.graph.endings import split_ending
 from keras_googlenet.graph.reading import read
 from keras_googlenet.images.probes import draw_pictures
 from keras_googlenet.inference.outputs import observed_ending, to_probabilities
-from keras_googlenet.inference.prediction import Predictor
+from keras_googlenet.inference.prediction import Predictor, to_answers
 
 BATCH = 8
 # A SavedModel is a program. A classifier needs none of the ops that reach outside it.
@@ -46,7 +53,7 @@ class KerasPredictor(Predictor):
 
     def run(self, batch: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         (outputs,) = self._function(tf.constant(np.stack([*batch])))
-        return to_probabilities(np.asarray(outputs, np.float32), self.spec)
+        return to_answers(np.asarray(outputs, np.float32), self.spec)
 
     def activation_map(self, pixels: np.ndarray, index: int) -> np.ndarray:
         """Grad-CAM, which equals the class activation map where the head is one dense layer."""
@@ -70,13 +77,20 @@ class KerasPredictor(Predictor):
 
 
 class SavedModelPredictor(Predictor):
-    """A SavedModel with a signature from pixels to one number a class."""
+    """A SavedModel of ours, or any with a signature from pixels to one number a class."""
 
     batch_size = BATCH
 
     def __init__(self, folder: Path, hints: Hints) -> None:
         self._load(folder)
         outputs = self._function.structured_outputs
+        files = (folder / EXTRA_FOLDER / name for name in MEMBERS)
+        carried = spec_from({f.name: f.read_bytes() for f in files if f.exists()}, folder)
+        self._scaling = scaling(name_range(hints.pixel_range or (0, 255)))
+        if carried and carried.has_boxes:
+            self._output_name, size = CANDIDATES, tuple(self._input.shape)[1:3]
+            self.spec = settle(folder, size, len(carried.labels), BOXES_LAYER, carried, hints)
+            return
         if PROBABILITIES not in outputs and len(outputs) > 1:
             raise UsageError(
                 f"{folder} has the outputs {sorted(outputs)}. Expected one, or one named "
@@ -89,15 +103,13 @@ class SavedModelPredictor(Predictor):
                 f"{folder} is not an image classifier: expected (batch, height, width, 3) to "
                 f"(batch, classes), not {takes} to {gives}."
             )
-        files = (folder / EXTRA_FOLDER / name for name in MEMBERS)
-        carried = spec_from({f.name: f.read_bytes() for f in files if f.exists()}, folder)
         size = takes[1] or USUAL_SIDE, takes[2] or USUAL_SIDE
-        self._scaling = scaling(name_range(hints.pixel_range or (0, 255)))
         ending = PROBABILITIES if carried else observed_ending(self._call(draw_pictures(8, size)))
         self.spec = settle(folder, size, gives[1], ending, carried, hints)
 
     def run(self, batch: Sequence[np.ndarray]) -> np.ndarray:
-        return to_probabilities(self._call(np.stack(batch)), self.spec)
+        outputs = self._call(np.stack(batch))
+        return outputs if self._output_name == CANDIDATES else to_probabilities(outputs, self.spec)
 
     def _call(self, pixels: np.ndarray) -> np.ndarray:
         matrix, offset = (part.astype(np.float32) for part in self._scaling)

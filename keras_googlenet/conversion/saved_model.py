@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from keras_googlenet.conversion import signatures
+from keras_googlenet.conversion import graph_boxes, signatures
 from keras_googlenet.conversion.freezing import freeze
 from keras_googlenet.conversion.graph_decoding import load_pixels
 from keras_googlenet.core.archives import spec_files
 from keras_googlenet.core.spec import ModelSpec
+from keras_googlenet.inference.boxes import LABEL_COLUMN
 
 EXTRA_FOLDER = "assets.extra"
 
@@ -26,31 +27,44 @@ def write_saved_model(model: keras.Model, spec: ModelSpec, folder: Path) -> None
     network = freeze(model, batch)
 
     @tf.function(input_signature=[batch], autograph=False)
-    def answer(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        (probabilities,) = network(pixels)
-        scores, indices = tf.math.top_k(probabilities, min(signatures.TOP, len(labels)))
+    def answers(pixels: tf.Tensor) -> tf.Tensor:
+        (outputs,) = network(pixels)
+        return graph_boxes.decode(outputs, spec) if spec.has_boxes else outputs
+
+    def worded(rows: tf.Tensor, sides: tf.Tensor) -> dict[str, tf.Tensor]:
+        if spec.has_boxes:
+            return graph_boxes.final_boxes(rows, sides, spec)
+        scores, indices = tf.math.top_k(rows, min(signatures.TOP, len(labels)))
         return {
-            "probabilities": probabilities,
+            "probabilities": rows,
             "labels": tf.gather(list(labels), indices),
             "scores": scores,
-            "sure": tf.reduce_any(probabilities >= spec.sure_from, 1),
+            "sure": tf.reduce_any(rows >= spec.sure_from, 1),
         }
 
     @tf.function(input_signature=[tf.TensorSpec((None,), tf.string)], autograph=False)
-    def decode(files: tf.Tensor) -> tf.Tensor:
+    def decode(files: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.map_fn(
             lambda file: load_pixels(file, spec),
             files,
-            fn_output_signature=images,
+            fn_output_signature=(images, tf.TensorSpec([2])),
             parallel_iterations=4,
         )
 
     def from_bytes(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(decode(image_bytes))
+        pixels, sides = decode(image_bytes)
+        return worded(answers(pixels), sides)
 
     def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         # A session checks no shape, and global pooling would answer for pixels of any size.
-        return answer(tf.cast(tf.ensure_shape(pixels, batch.shape), tf.float32))
+        rows = answers(tf.cast(tf.ensure_shape(pixels, batch.shape), tf.float32))
+        extra = {signatures.CANDIDATES: rows} if spec.has_boxes else {}
+        return worded(rows, tf.constant([size[::-1]], tf.float32)) | extra
+
+    def candidates(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        rows = answers(decode(image_bytes)[0])
+        names = tf.gather(list(labels), tf.cast(rows[..., LABEL_COLUMN], tf.int32))
+        return {signatures.CANDIDATES: rows, "labels": names}
 
     def from_examples(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         parsed = tf.io.parse_example(
@@ -65,20 +79,22 @@ def write_saved_model(model: keras.Model, spec: ModelSpec, folder: Path) -> None
     def describe(indices: tf.Tensor) -> dict[str, tf.Tensor]:
         return {signatures.SPEC: tf.fill(tf.shape(indices), spec.to_json())}
 
+    own = signatures.CANDIDATES if spec.has_boxes else signatures.CLASSIFY
     archive = keras.export.ExportArchive()
     for name, function, shape, dtype in (
         (signatures.BYTES, from_bytes, (), tf.string),
         (signatures.PIXELS, from_pixels, (*size, 3), tf.uint8),
-        (signatures.CLASSIFY, from_examples, (), tf.string),
+        (own, candidates if spec.has_boxes else from_examples, (), tf.string),
         (signatures.CLASS_NAMES, class_names, (), tf.int32),
         (signatures.SPEC, describe, (), tf.int32),
     ):
         takes = tf.TensorSpec((None, *shape), dtype, signatures.INPUTS[name])
         archive.add_endpoint(name, tf.function(function, autograph=False), [takes])
     archive.write_out(str(folder), verbose=False)
-    methods = tf.compat.v1.saved_model.signature_def_utils.MethodNameUpdater(str(folder))
-    methods.replace_method_name(signatures.CLASSIFY, tf.saved_model.CLASSIFY_METHOD_NAME)
-    methods.save()
+    if own == signatures.CLASSIFY:
+        methods = tf.compat.v1.saved_model.signature_def_utils.MethodNameUpdater(str(folder))
+        methods.replace_method_name(signatures.CLASSIFY, tf.saved_model.CLASSIFY_METHOD_NAME)
+        methods.save()
     _write_warm_up(folder, size)
     for name, content in spec_files(spec.replace(seen=None)).items():
         (folder / EXTRA_FOLDER / name).write_bytes(content)

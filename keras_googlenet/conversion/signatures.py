@@ -3,12 +3,15 @@
 MODEL_NAME = "googlenet"
 BYTES, PIXELS, CLASSIFY, CLASS_NAMES = "serving_default", "pixels", "classify", "class_names"
 SPEC = "spec"
+# A detector's faint boxes too, which mAP needs: its answer as in `inference/boxes.py`.
+CANDIDATES = "candidates"
 INPUTS = {
     BYTES: "image_bytes",
     PIXELS: "pixels",
     CLASSIFY: "inputs",
     CLASS_NAMES: "indices",
     SPEC: "indices",
+    CANDIDATES: "image_bytes",
 }
 EXAMPLE_FEATURE = "image/encoded"
 TOP = 5

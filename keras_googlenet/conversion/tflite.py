@@ -1,4 +1,4 @@
-"""Converts a graph to a `.tflite` that takes uint8 pixels and gives float probabilities.
+"""Converts a graph to a `.tflite` that takes uint8 pixels and gives floats.
 
 The graph's tail is converted apart and stays in float, since an int8 softmax rounds every
 probability under 0.002 to zero and scrambles the top 5.
@@ -25,6 +25,7 @@ from keras_googlenet.core.spec import PROBABILITIES, TAIL
 from keras_googlenet.graph.building import build, connect
 from keras_googlenet.graph.endings import split_tail
 from keras_googlenet.graph.graph import INPUT, Graph
+from keras_googlenet.inference.boxes import OUTPUTS
 
 
 def convert(graph: Graph, quantization: str = "int8", photos: np.ndarray | None = None) -> bytes:
@@ -59,7 +60,12 @@ def attach_tail(body: bytes, graph: Graph, quantization: str) -> bytes:
     """Converts a graph's tail, and joins it to a converted body that gives what it reads."""
     trunk, nodes = split_tail(graph)
     sources = {name: keras.Input(graph.shapes[name]) for name in sorted(trunk.outputs)}
-    ending = keras.Model([*sources.values()], connect(nodes, sources)[graph.output.name])
+    # A detector's boxes and scores are outputs of their own.
+    names, ends = (
+        (OUTPUTS, graph.output.inputs) if graph.has_boxes else ([PROBABILITIES], graph.outputs)
+    )
+    tensors = connect(nodes, sources)
+    ending = keras.Model([*sources.values()], [tensors[name] for name in ends])
     inputs = [tf.TensorSpec((1, *x.shape[1:]), name=f"x_{i}") for i, x in enumerate(ending.inputs)]
     # Half precision is plenty for the guard's weights, and keeps the download small.
     precision = "float16" if quantization != "float32" and ending.weights else "float32"
@@ -69,6 +75,7 @@ def attach_tail(body: bytes, graph: Graph, quantization: str) -> bytes:
     main, extra = model.subgraphs[0], tail.subgraphs[0]
     # The converter shuffles both ends, but numbers their names in order.
     taken = sorted(extra.inputs, key=lambda index: extra.tensors[index].name)
+    results = sorted(extra.outputs, key=lambda index: extra.tensors[index].name)
     given = sorted(main.outputs, key=lambda index: main.tensors[index].name)
     moved = {-1: -1} | dict(zip(taken, given, strict=True))
     for index, tensor in enumerate(extra.tensors):
@@ -82,13 +89,14 @@ def attach_tail(body: bytes, graph: Graph, quantization: str) -> bytes:
         op.opcodeIndex += len(model.operatorCodes)
     main.operators += extra.operators
     model.operatorCodes += tail.operatorCodes
-    main.outputs = [moved[extra.outputs[0]]]
-    main.tensors[main.outputs[0]].name = PROBABILITIES
-    ends = [
+    main.outputs = [moved[index] for index in results]
+    for index, name in zip(main.outputs, names, strict=True):
+        main.tensors[index].name = name
+    maps = [
         [schema.TensorMapT(main.tensors[i].name, i) for i in end]
         for end in (main.inputs, main.outputs)
     ]
-    model.signatureDefs = [schema.SignatureDefT(ends[0], ends[1], signatureKey="serving_default")]
+    model.signatureDefs = [schema.SignatureDefT(maps[0], maps[1], signatureKey="serving_default")]
     return serialize(model)
 
 

@@ -57,14 +57,18 @@ LAYOUT = "one folder a class (photos/cats/1.jpg), or train, val and test folders
 
 
 def find_photos(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Yields the photos in a folder and below it, in a fixed order, following symbolic links."""
+    return filter(_is_photo, find_files(folder, above))
+
+
+def find_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yields the files in a folder and below it, in a fixed order, following symbolic links."""
     real = folder.resolve()
     if real in above:  # A link that leads back up.
         return
     for entry in _entries(folder):
         if entry.is_dir():
-            yield from find_photos(entry, above | {real})
-        elif _is_photo(entry):
+            yield from find_files(entry, above | {real})
+        elif entry.is_file() or not entry.exists():  # A broken link is reported; a pipe would hang.
             yield entry
 
 

@@ -16,34 +16,21 @@ from keras_googlenet.core.labels import abbreviate
 from keras_googlenet.core.parallel import map_in_order
 from keras_googlenet.core.progress import track
 from keras_googlenet.data import groups
+from keras_googlenet.data.boxes import sizes
 from keras_googlenet.data.folders import LAYOUT
 from keras_googlenet.data.likeness import describe
-from keras_googlenet.data.photos import Listing, Photo
+from keras_googlenet.data.photos import Finding, Listing, Photo
 from keras_googlenet.data.splitting import hold_out, hold_out_format_1, validation_share
 from keras_googlenet.images import decoding
 
 MAX_LEFT_OUT = 0.05
+LEFT_OUT = ("unreadable", "two_labels", "unplaced")
 TINY_CLASS = 10
 HASHED_SIDE = 160
 # A photo that is in several splits stays in the first of these.
 PRECEDENCE = ("test", "validation", "train")
 
 Splits = dict[str, list[Photo]]
-
-
-@dataclasses.dataclass(frozen=True)
-class Finding:
-    """Something wrong with the data, and what was done about it.
-
-    Attributes:
-        kind: `unreadable`, `two_labels`, `leak`, `near_leak`, `duplicate`, `unlabelled`,
-            `empty_class`, `tiny_class`, `unvalidated_class` or `one_scene_class`.
-        subjects: The classes if the kind ends in `_class`, or else the files.
-    """
-
-    kind: str
-    subjects: tuple[str, ...]
-    detail: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,18 +55,21 @@ class Inspection:
 
     @property
     def bad_files(self) -> list[str]:
-        return [
-            name
-            for f in self.findings
-            if f.kind in ("unreadable", "two_labels")
-            for name in f.subjects
-        ]
+        return [name for f in self.findings if f.kind in LEFT_OUT for name in f.subjects]
+
+    @property
+    def photos(self) -> list[Photo]:
+        return [photo for photos in self.splits.values() for photo in photos]
+
+    @property
+    def has_boxes(self) -> bool:
+        return any(photo.boxes is not None for photo in self.photos)
 
     @property
     def fingerprint(self) -> str:
         """Changes when what training sees changes, but not when files are moved or renamed."""
         seen = [
-            (split, "|".join(p.labels or ()), p.digest)
+            (split, "|".join(p.labels or ()), p.digest, *(p.boxes or ()))
             for split in PRECEDENCE[1:]
             for p in self.splits[split]
         ]
@@ -138,6 +128,7 @@ class Inspection:
             "classes": {
                 name: {split: count[name] for split, count in counts.items()} for name in names
             },
+            **({"boxes": sizes.count_boxes(self.photos)} if self.has_boxes else {}),
             "findings": [dataclasses.asdict(finding) for finding in findings],
             "groups": [
                 {split: [show(p.name) for p in photos] for split, photos in members.items()}
@@ -148,17 +139,20 @@ class Inspection:
     def require_usable(self) -> None:
         """Raises `UsageError` if so many files are bad that the rest may not be the whole story."""
         if len(self.bad_files) > max(2, MAX_LEFT_OUT * self.found) or not any(self.splits.values()):
+            why = next((f.detail for f in self.findings if f.kind in LEFT_OUT), "")
             raise UsageError(
                 f"{len(self.bad_files)} of {self.found} files in {self.origin} are unreadable or "
-                f"under two labels, which is over {MAX_LEFT_OUT:.0%}: "
-                f"{abbreviate(self.bad_files, 3)}. Fix or remove them; `keras-googlenet check` "
-                "lists them all."
+                f"unclearly labelled, which is over {MAX_LEFT_OUT:.0%}: "
+                f"{abbreviate(self.bad_files, 3)}. The first is {why}. Fix or remove them; "
+                "`keras-googlenet check` lists them all."
             )
 
     def require_trainable(self) -> None:
-        """Raises `UsageError` unless a classifier can be trained and validated on this data."""
+        """Raises `UsageError` unless a model can be trained and validated on this data."""
         self.require_usable()
-        if len(self.labels) < 2:
+        if self.has_boxes and not self.labels:
+            raise UsageError(f"Found no boxes to train on in {self.origin}. Add a train split.")
+        if len(self.labels) < 2 and not self.has_boxes:
             found = f"one class, {self.labels[0]!r}," if self.labels else "no training classes"
             raise UsageError(
                 f"Found {found} in {self.origin}. Training needs two or more: {LAYOUT}."
@@ -182,7 +176,7 @@ class Inspection:
 def inspect_photos(listing: Listing) -> Inspection:
     """Leaves out bad files, keeps each photo in one split, and makes sure of a validation split."""
     entries = [(split, photo) for split, photos in listing.splits.items() for photo in photos]
-    findings = []
+    findings = [*listing.findings]
     copies: dict[bytes, list[tuple[str, Photo]]] = collections.defaultdict(list)
     descriptors = {}
     results = map_in_order(_examine, (photo for _, photo in entries))
@@ -204,12 +198,15 @@ def inspect_photos(listing: Listing) -> Inspection:
     splits, held_out = _split(given, descriptors)
     findings += _class_findings(listing.classes, counts, splits)
     findings += _group_findings(splits, held_out)
+    findings += sizes.size_findings(splits["train"], sizes.suited_side(splits["train"]))
+    if empty := tuple(p.name for ps in splits.values() for p in ps if p.boxes == p.labels == ()):
+        findings.append(Finding("background", empty, "has no object: kept, to teach that"))
     return Inspection(
         listing.origin,
         classes,
         splits,
         tuple(findings),
-        len(entries),
+        len(entries) + sum(f.kind in LEFT_OUT for f in listing.findings),
         held_out,
         listing.root,
         given,

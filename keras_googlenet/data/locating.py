@@ -38,7 +38,7 @@ class Locator:
         else:
             tails = [f"./{text}", text]
         for tail in tails:
-            if found := self._by_tail.get(_plain(tail)):
+            if found := self._by_tail.get(plain_name(tail)):
                 # Competitions number their training and test photos alike.
                 return [path for path in found if split in self._splits(path)] or found
         return [exact]
@@ -48,9 +48,9 @@ class Locator:
         paths = collections.defaultdict(list)
         for path in find_photos(self._folder):
             for tail in _tails(f"./{path.relative_to(self._folder).as_posix()}"):
-                paths[_plain(tail)].append(str(path))
+                paths[plain_name(tail)].append(str(path))
                 if path.suffix.lower() in PHOTO_ENDINGS:
-                    paths[_plain(tail.removesuffix(path.suffix))].append(str(path))
+                    paths[plain_name(tail.removesuffix(path.suffix))].append(str(path))
         return paths
 
     def _splits(self, path: str) -> set[str | None]:
@@ -63,6 +63,6 @@ def _tails(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Windows ignores letter case, and macOS stores accents apart."""
     return normalize(name).casefold()

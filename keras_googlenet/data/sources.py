@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from keras_googlenet.core.files import PathLike
+from keras_googlenet.data.boxes.listing import SET_ENDINGS, list_boxes
 from keras_googlenet.data.folders import list_folder
 from keras_googlenet.data.inspection import Inspection, inspect_photos
 from keras_googlenet.data.photos import Listing
@@ -15,7 +16,10 @@ TFDS_PREFIX = "tfds:"
 def list_photos(source: PathLike, data_dir: PathLike | None = None) -> Listing:
     if str(source).startswith(TFDS_PREFIX):
         return list_tfds(str(source).removeprefix(TFDS_PREFIX), data_dir)
-    return list_sheet(source) if Path(source).is_file() else list_folder(source)
+    path = Path(source)
+    if path.is_file() and path.suffix.lower() not in SET_ENDINGS:
+        return list_sheet(source)
+    return (path.exists() and list_boxes(path)) or list_folder(source)
 
 
 def check_data(source: PathLike, data_dir: PathLike | None = None) -> Inspection:

@@ -25,8 +25,8 @@ from keras_googlenet.core.archives import read_spec
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.core.progress import logger
-from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.latency import Benchmark
+from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.serving import hosting
 
 VERSION = "2.5.3"
@@ -41,7 +41,7 @@ def benchmark_browser(
 ) -> list[Benchmark]:
     """Serves the page until a browser has sent its timings. The page works on after that."""
     classifiers = [
-        Classifier(path, None if read_spec(path, path) else UNNAMED) for _, path in models
+        LiteModel(path, None if read_spec(path, path) else UNNAMED) for _, path in models
     ]
     replies: queue.SimpleQueue[list[Benchmark] | UsageError] = queue.SimpleQueue()
     library = install_litert_js()
@@ -94,7 +94,7 @@ def install_litert_js() -> Path | None:
     return folder if folder.exists() else None
 
 
-def _render(names: list[str], classifiers: list[Classifier], runs: int, local: bool) -> str:
+def _render(names: list[str], classifiers: list[LiteModel], runs: int, local: bool) -> str:
     roots = {name: f"./litert/{name}" if local else f"{CDN}/{name}@{VERSION}" for name in PACKAGES}
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     return environment.get_template("browser.html.jinja").render(
@@ -110,7 +110,7 @@ def _render(names: list[str], classifiers: list[Classifier], runs: int, local: b
     )
 
 
-def _spec(model: Classifier) -> dict[str, object]:
+def _spec(model: LiteModel) -> dict[str, object]:
     stored: dict[str, object] = json.loads(model.spec.to_json())
     return stored | {"labels": model.labels, "outputs": model.spec.outputs}
 

@@ -1,4 +1,4 @@
-"""Settles what any Keras classifier takes and gives, and feeds it RGB photos of 0-255."""
+"""Settles what a Keras model takes and gives, and feeds it RGB photos of 0-255."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from keras import layers
 
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.pixels import RAW, name_range, scaling
-from keras_googlenet.core.spec import Hints, ModelSpec, Size, choose_task, settle
+from keras_googlenet.core.spec import BOXES_LAYER, Hints, ModelSpec, Size, choose_task, settle
 from keras_googlenet.graph.endings import split_ending
 from keras_googlenet.graph.graph import INPUT
 from keras_googlenet.graph.reading import read
@@ -46,6 +46,8 @@ def describe(
     size, _, _ = _layout(model, open_size, name)
     pixel_range = name_range(hints.pixel_range or spec.pixel_range)
     adapted = on_photos(model, spec.replace(size=size, pixel_range=pixel_range))
+    if adapted.layers[-1].name == BOXES_LAYER:
+        return settle(name, size, adapted.output_shape[-1] - 4, BOXES_LAYER, spec, hints)
     *grid, units = adapted.output_shape[1:]
     if any(side != 1 for side in grid) or not units:
         raise UsageError(

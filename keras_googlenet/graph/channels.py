@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from keras import layers
 
+from keras_googlenet.core.spec import TAIL
 from keras_googlenet.graph.graph import Graph, Node
 
 POOLS = (
@@ -13,6 +14,7 @@ POOLS = (
     layers.GlobalAveragePooling2D,
     layers.GlobalMaxPooling2D,
     layers.ZeroPadding2D,
+    layers.UpSampling2D,
 )
 
 
@@ -90,6 +92,8 @@ def has_only_fast_layers(graph: Graph) -> bool:
     )
     return all(
         n.kind in fast
+        or (n.kind is layers.Reshape and n.name.startswith(TAIL))
+        or (n.kind is layers.UpSampling2D and n.config["interpolation"] == "bilinear")
         or (n.kind is layers.Activation and n.activation in ("tanh", "sigmoid"))
         or (n.is_affine and n.activation in ("linear", "relu", "relu6"))
         for n in graph.nodes

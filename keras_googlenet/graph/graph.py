@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from keras_googlenet.core.cost import Cost, LayerCost
-from keras_googlenet.core.spec import Size
+from keras_googlenet.core.spec import BOXES_LAYER, TAIL, Size
 
 INPUT = "image"
 
@@ -178,6 +178,10 @@ class Graph:
     def output(self) -> Node:
         return self.nodes[-1]
 
+    @property
+    def has_boxes(self) -> bool:
+        return self.output.name == BOXES_LAYER
+
     def consumers(self, name: str) -> list[Node]:
         return [node for node in self.nodes if name in node.inputs]
 
@@ -231,7 +235,7 @@ class Graph:
         )
         return all(
             issubclass(n.kind, keras.Layer)
-            and not issubclass(n.kind, sized)
+            and (not issubclass(n.kind, sized) or n.name.startswith(TAIL))
             and n.kind.__module__.startswith("keras")
             for n in self.nodes
         )

@@ -96,16 +96,20 @@ class Augmentation:
             image = _shrunk(image, size, method, random)
         if self.flip and random.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        if self.photometric:
+        return np.asarray(self.recolour(image, random))
+
+    def recolour(
+        self, image: Image.Image, random: np.random.Generator, least: float = 0.0
+    ) -> Image.Image:
+        """Varies the colours, with a `photometric` of `least` or more."""
+        if strength := max(self.photometric, least):
             enhancers = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
             for index in random.permutation(len(enhancers)):
-                image = enhancers[index](image).enhance(
-                    1 + random.uniform(-1, 1) * self.photometric
-                )
+                image = enhancers[index](image).enhance(1 + random.uniform(-1, 1) * strength)
         if self.pca_colour:
             shift = np.rint(COLOUR_AXES @ random.normal(0, self.pca_colour, 3))
             image = image.point(np.clip(np.arange(256) + shift[:, None], 0, 255).ravel().tolist())
-        return np.asarray(image)
+        return image
 
 
 def _shrunk(

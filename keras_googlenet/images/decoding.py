@@ -14,11 +14,12 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageChops, ImageFile, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageChops, ImageFile, ImageOps, TiffImagePlugin
 
 from keras_googlenet.core.errors import UsageError
 
 MAX_PIXELS = 256_000_000
+ORIENTATION = ExifTags.Base.Orientation
 # A JPEG is decoded at 1/2, 1/4 or 1/8 scale while this much more than is needed remains.
 DRAFT_MARGIN = 1.4
 PLUGINS = {
@@ -93,6 +94,21 @@ def decode(source: Source, short_side: int | None = None) -> Image.Image:
         # Pillow takes every CMYK JPEG to be inverted, as only those with Adobe's marker are.
         plain = image.mode == "CMYK" and image.format == "JPEG" and "adobe" not in image.info
         return _to_rgb(ImageChops.invert(image) if plain else image)
+
+
+def geometry(source: Source) -> tuple[tuple[int, int], int]:
+    """Returns the upright photo's width and height, and its EXIF orientation, from its header."""
+    if isinstance(source, (np.ndarray, Image.Image)):
+        return decode(source).size, 1
+    with opened(source) as image:
+        for key in UNSEEN_METADATA:
+            image.info.pop(key, None)
+        # To find a PNG's EXIF, Pillow would decode all of it.
+        plain = image.format == "PNG" and image.fp and b"eXIf" not in image.fp.read()
+        code = 1 if plain and "exif" not in image.info else image.getexif().get(ORIENTATION)
+        code = int(code) if code and code in range(1, 9) else 1
+        # Pillow gives a TIFF's size upright already.
+        return image.size[::-1] if code >= 5 and image.format != "TIFF" else image.size, code
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ class MultiCrop(Predictor):
     def __init__(self, model: Predictor, crops: int = 144, scales: Sequence[int] | None = None):
         if crops not in SCALES:
             raise UsageError(f"--crops must be 1, 10, 144 or 150. Received: {crops}")
+        model.spec.require_labels_only("--crops")
         self.model, self.crops = model, crops
         self.spec, self.model_count = model.spec, model.model_count
         self._zooms = zooms(model.size, scales, SCALES[crops])

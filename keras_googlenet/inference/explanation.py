@@ -1,12 +1,8 @@
 """Draws a class activation map over the part of a photo that the model saw."""
 
-import itertools
-from pathlib import Path
-
 import numpy as np
 from PIL import Image, ImageOps
 
-from keras_googlenet.core.errors import UsageError
 from keras_googlenet.images import decoding, framing
 from keras_googlenet.inference.prediction import Predictor
 
@@ -21,6 +17,7 @@ def explain(model: Predictor, image: decoding.Source, label: str | None = None) 
         image: The photo.
         label: The default is the likeliest class.
     """
+    model.spec.require_labels_only("--explain")
     index = model.labels.index(label or model.predict(image, 1)[0].label)
     heat = np.maximum(model.activation_map(framing.load_pixels(image, model.spec), index), 0)
     zoom = SIDE / max(model.size)
@@ -29,14 +26,3 @@ def explain(model: Predictor, image: decoding.Source, label: str | None = None) 
     levels = Image.fromarray((255 * heat / (heat.max() or 1)).astype(np.uint8))
     levels = levels.resize(photo.size, Image.Resampling.BICUBIC)
     return Image.blend(photo, ImageOps.colorize(levels, "#000030", "#ffff60", "#e02000"), 0.55)
-
-
-def save_new(picture: Image.Image, folder: Path, stem: str) -> Path:
-    """Saves a PNG under the first name that is free, so that nothing is replaced."""
-    if folder.is_file():
-        raise UsageError(f"--out {folder} is a file. Give a folder for the pictures.")
-    folder.mkdir(parents=True, exist_ok=True)
-    names = (f"{stem[:100]}-cam{n if n > 1 else ''}.png" for n in itertools.count(1))
-    path = next(folder / name for name in names if not (folder / name).exists())
-    picture.save(path)
-    return path

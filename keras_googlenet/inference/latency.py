@@ -61,9 +61,9 @@ def time_interleaved(calls: Sequence[Callable[[], object]], runs: int = 50) -> l
 
 
 def inference(model: Predictor) -> Callable[[], object]:
-    """Returns a call that classifies one decoded image."""
+    """Returns a call that answers for one decoded image."""
     pixels = np.random.default_rng(0).integers(256, size=(*model.size, 3), dtype=np.uint8)
-    return functools.partial(model.run, [model.prepare(pixels)])
+    return functools.partial(model.confident().run, [model.prepare(pixels)])
 
 
 def describe_machine() -> str:

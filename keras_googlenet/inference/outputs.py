@@ -15,13 +15,17 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
-def to_probabilities(outputs: np.ndarray, spec: ModelSpec) -> np.ndarray:
-    """Returns (photos, labels). Each row depends on its own photo alone."""
+def require_finite(outputs: np.ndarray) -> np.ndarray:
     if not np.isfinite(outputs).all():
         raise UsageError(
             "The model gives NaN or infinite outputs. Its training diverged: train it again."
         )
-    rows = outputs.reshape(len(outputs), -1)
+    return outputs
+
+
+def to_probabilities(outputs: np.ndarray, spec: ModelSpec) -> np.ndarray:
+    """Returns (photos, labels). Each row depends on its own photo alone."""
+    rows = require_finite(outputs).reshape(len(outputs), -1)
     if activation := {SOFTMAX_LOGITS: softmax, SIGMOID_LOGITS: sigmoid}.get(spec.outputs):
         rows = activation(rows)
     return np.concatenate([1 - rows, rows], 1) if rows.shape[1] == 1 else rows

@@ -1,10 +1,11 @@
-"""What every kind of model offers once it is open: labels, and probabilities for photos."""
+"""What every kind of model offers once it is open: labels, and answers for photos."""
 
 import abc
+import copy
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from keras_googlenet.core.labels import Labels, abbreviate
 from keras_googlenet.core.parallel import map_in_order
 from keras_googlenet.core.spec import ModelSpec, Size
 from keras_googlenet.images import decoding, framing
+from keras_googlenet.inference import boxes
+from keras_googlenet.inference.outputs import require_finite, to_probabilities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Prediction:
 
 
 class Predictor(abc.ABC):
-    """A model that classifies photos. Its methods can be called from several threads."""
+    """A model of photos. Its methods can be called from several threads."""
 
     spec: ModelSpec
     batch_size = 1
@@ -45,14 +48,20 @@ class Predictor(abc.ABC):
 
     @abc.abstractmethod
     def run(self, batch: Sequence[Any]) -> np.ndarray:
-        """Returns probabilities, (photos, classes), for prepared photos."""
+        """Returns each prepared photo's probabilities or, as in `inference/boxes.py`, its boxes."""
+
+    def confident(self) -> Self:
+        """Returns this model, with no time spent on boxes that are under its threshold."""
+        quick = copy.copy(self)
+        quick.spec = self.spec.replace(floor=0.999 * min(self.spec.sure_from))
+        return quick
 
     def activation_map(self, pixels: np.ndarray, index: int) -> np.ndarray:
         """Returns how much each cell of the last feature map speaks for a class."""
         raise UsageError("--explain needs one bundle, .tflite or .keras file, on one crop.")
 
-    def predict(self, image: decoding.Source, top: int = 5) -> list[Prediction]:
-        """Returns a photo's likeliest classes, best first.
+    def predict(self, image: decoding.Source, top: int = 5) -> list[Any]:
+        """Returns a photo's likeliest classes as `Prediction`s, or its `Detection`s, best first.
 
         Args:
             image: A path, a file's bytes, a Pillow image, or uint8 RGB pixels of any size.
@@ -61,7 +70,10 @@ class Predictor(abc.ABC):
         Raises:
             UnreadableImageError: If the photo cannot be decoded.
         """
-        return self.rank(self.run([self.prepare(image)])[0], top)
+        (row,) = self.confident().run([self.prepare(image)])
+        if self.spec.has_boxes:
+            return boxes.detections(row, self.spec, decoding.geometry(image)[0])
+        return self.rank(row, top)
 
     def rank(self, row: np.ndarray, top: int) -> list[Prediction]:
         sure = row >= self.spec.sure_from
@@ -69,7 +81,7 @@ class Predictor(abc.ABC):
         return [Prediction(self.labels[i], float(row[i]), bool(sure[i])) for i in order]
 
     def probabilities(self, sources: Any) -> Iterator[np.ndarray | decoding.UnreadableImageError]:
-        """Yields each photo's probabilities, or why it has none, in order and on all cores.
+        """Yields each photo's row of `run`, or why it has none, in order and on all cores.
 
         Args:
             sources: One photo, in any form that `predict` takes, or an iterable of them.
@@ -91,6 +103,14 @@ class Predictor(abc.ABC):
         return itertools.chain.from_iterable(map_in_order(classify, chunks))
 
 
+def to_answers(outputs: np.ndarray, spec: ModelSpec) -> np.ndarray:
+    """Returns what `Predictor.run` gives, from a batch of a model's outputs."""
+    if not spec.has_boxes:
+        return to_probabilities(outputs, spec)
+    rows = require_finite(outputs)
+    return np.stack([boxes.decode(x[:, :4], x[:, 4:], spec.size, spec.floor) for x in rows])
+
+
 def _is_one(sources: object) -> bool:
     """A path, a file's bytes and a photo's array can all be iterated, but are not lists."""
     if isinstance(sources, np.ndarray):
@@ -99,7 +119,7 @@ def _is_one(sources: object) -> bool:
 
 
 class Ensemble(Predictor):
-    """Averages several models' probabilities.
+    """Averages several models' probabilities, or their boxes.
 
     Raises:
         UsageError: If the models' labels differ.
@@ -127,4 +147,5 @@ class Ensemble(Predictor):
 
     def run(self, batch: Sequence[Any]) -> np.ndarray:
         inputs = zip(self.members, zip(*batch, strict=True), strict=True)
-        return np.mean([member.run(prepared) for member, prepared in inputs], axis=0)
+        answers = np.stack([member.run(prepared) for member, prepared in inputs], 1)
+        return np.stack([*map(boxes.merge, answers)]) if self.spec.has_boxes else answers.mean(1)

@@ -9,6 +9,7 @@ from keras_googlenet.core.errors import UsageError
 from keras_googlenet.models.layers import register
 
 MAIN = "main"
+CLASS_HEAD = "_classes"
 AUXILIARY_WEIGHT = 0.3
 
 
@@ -43,9 +44,11 @@ class AuxiliaryModel(keras.Model):
         return super().predict_step(data)[MAIN]
 
 
-def heads(model: keras.Model) -> list[keras.layers.Dense]:
-    """Returns the classifiers of one of our networks."""
-    return [output._keras_history.operation for output in model.outputs]
+def heads(model: keras.Model) -> list[keras.Layer]:
+    """Returns the layers of one of our networks that have a unit for each class."""
+    last = [output._keras_history.operation for output in model.outputs]
+    cells = (layer for layer in model.layers if layer.name.endswith(CLASS_HEAD))
+    return [layer for layer in (*last, *cells) if layer.weights]
 
 
 def ending_in(activation: str | None, model: keras.Model) -> keras.Model:

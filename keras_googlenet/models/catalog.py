@@ -10,7 +10,6 @@ import keras
 
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.models import bvlc, constrained, googlenet_torchvision, pretrained, vgg
-from keras_googlenet.models.auxiliary import ending_in
 from keras_googlenet.models.googlenet import GoogLeNet
 from keras_googlenet.models.storage import load_model
 
@@ -38,13 +37,16 @@ class Network:
 
     def trainable(
         self,
+        network: Callable[..., Callable[..., keras.Model]],
         classes: int,
-        activation: str,
         start: Path | None,
         normalization: str | None,
         width: float,
     ) -> Callable[[int, Path | None], keras.Model]:
-        """Returns a function from an input size and weights to the model that suits `start`."""
+        """Returns a function from an input size and weights to the model that suits `start`.
+
+        `network` is the task's.
+        """
         stem = "separable"
         if start is not None and start.suffix == ".keras":
             names = {layer.name for layer in load_model(start).layers}
@@ -53,10 +55,8 @@ class Network:
             stem = "separable" if "conv1_depthwise" in names else "plain"
         elif start is not None:
             normalization, stem = "lrn", "plain"
-        options = self.options(normalization, stem) | {"classes": classes, "width": width}
-        return lambda size, weights: ending_in(
-            activation, self.build(weights=weights, input_shape=(size, size, 3), **options)
-        )
+        build = network(self, classes, width=width, **self.options(normalization, stem))
+        return lambda size, weights: build(weights=weights, input_shape=(size, size, 3))
 
 
 def _inception_options(normalization: str | None, stem: str) -> dict[str, Any]:

@@ -75,11 +75,12 @@ def start_heads(model: keras.Model, labels: Labels, biases: np.ndarray, start: P
     for head in heads(model):
         kernel, bias = head.get_weights()
         if spec:  # Whatever was copied by position belongs to other classes.
-            kernel, bias = 0 * kernel, 0 * bias
+            kernel = np.array(head.kernel_initializer(kernel.shape))
+            bias = np.array(head.bias_initializer(bias.shape))
         bias = bias + biases
-        if head.name in stored and len((old := stored[head.name])[0]) == len(kernel):
-            for new_index, old_index in pairs:
-                kernel[:, new_index], bias[new_index] = old[0][:, old_index], old[1][old_index]
+        if (old := stored.get(head.name)) and old[0].shape[:-1] == kernel.shape[:-1]:
+            for new, was in pairs:
+                kernel[..., new], bias[new] = old[0][..., was], old[1][was]
         head.set_weights([kernel, bias])
 
 

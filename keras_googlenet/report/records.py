@@ -113,11 +113,7 @@ class Report:
             if accuracy.near_copies:
                 parts.append(f"{accuracy.near_copies} of them closely resemble a training photo")
             lines["Accuracy"] = "; ".join(parts)
-            unlike = "is not sure of" if model.calibrated else "does not notice"
-            lines["Sure"] = (
-                f"of {accuracy.exported.sure:.1%} of those photos; it {unlike} a photo that is "
-                "unlike its training photos"
-            )
+            lines.update([accuracy.exported.certainty(model.calibrated)])
         if accuracy:
             name = "Budget cost" if self.settings.is_tight else "Export cost"
             lines[name] = f"{accuracy.against_trained.describe()}, on validation"

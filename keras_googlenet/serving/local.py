@@ -15,8 +15,8 @@ from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.progress import logger
 from keras_googlenet.core.workspace import TFLITE_FILE, list_versions
 from keras_googlenet.images import decoding
-from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.latency import inference
+from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.serving.endpoint import (
     STOPPING,
     TIMEOUT_S,
@@ -36,7 +36,7 @@ class _Loaded(NamedTuple):
     number: int
     folder: Path
     stamp: Stamp
-    model: Classifier
+    model: LiteModel
 
 
 class LocalEndpoint:
@@ -170,7 +170,7 @@ class LocalEndpoint:
             "sure": sure,
         }
 
-    def _find(self, version: int | None) -> tuple[int, Classifier]:
+    def _find(self, version: int | None) -> tuple[int, LiteModel]:
         current = self._current
         if not current or version not in (None, current.number):
             wanted = f"Specific({MODEL_NAME}, {version})" if version else f"Latest({MODEL_NAME})"
@@ -189,12 +189,12 @@ def stamp(folder: Path) -> Stamp:
 
 def _load(number: int, folder: Path) -> _Loaded:
     # Stamped first, so that a file replaced in between is loaded again.
-    loaded = _Loaded(number, folder, stamp(folder), Classifier(folder))
+    loaded = _Loaded(number, folder, stamp(folder), LiteModel(folder))
     inference(loaded.model)()
     return loaded
 
 
-def _decode(model: Classifier, file: bytes) -> np.ndarray:
+def _decode(model: LiteModel, file: bytes) -> np.ndarray:
     # Other formats would work here, and then fail once the client meets TF Serving.
     if not file.startswith((signatures.JPEG, signatures.PNG)):
         raise ServerError(400, signatures.WRONG_FORMAT)

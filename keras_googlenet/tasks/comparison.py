@@ -28,6 +28,7 @@ class Comparison:
         expected_error: Its standard error.
         divergence: The mean Kullback-Leibler divergence from the reference.
         regret: The estimate that needs no labels: how sure the reference was of what changed.
+        unit: What `lost` and `gained` count.
     """
 
     count: int
@@ -43,6 +44,7 @@ class Comparison:
     expected_error: float
     divergence: float
     regret: float
+    unit: str = "photos"
 
     @classmethod
     def of(
@@ -106,7 +108,7 @@ class Comparison:
         agreement = f"{self.count - self.changed} of {self.count} answers agree"
         if not self.has_labels:
             return f"{agreement}; expected change {-100 * self.drop:+.1f} points"
-        counts = f"{self.lost} photos lost, {self.gained} gained"
+        counts = f"{self.lost} {self.unit} lost, {self.gained} gained"
         counts += "; a class is no longer found" * self.collapsed
         return f"{0 - 100 * self.drop:+.1f} points ({counts}); {agreement}"
 

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,16 +12,22 @@ from keras_googlenet.core.spec import ModelSpec
 from keras_googlenet.data.photos import Photo
 
 Z_95 = 1.96
+FOLDS = 20
 
 
 @dataclasses.dataclass(frozen=True)
 class Mistake:
-    """One wrong answer. `truth` and `predicted` index the labels, and None is no label."""
+    """One wrong answer. `truth` and `predicted` index the labels, and None is no label.
+
+    Attributes:
+        box: That of a false alarm or a missed object, as shares of the photo.
+    """
 
     image: str
     truth: int | None
     predicted: int | None
     probability: float
+    box: Sequence[float] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,8 +35,8 @@ class Evaluation(abc.ABC):
     """A model's results on some photos. Figures are fractions.
 
     Attributes:
-        marks: The truth, 1 or 0, as (photos, labels).
-        answers: The probabilities, likewise.
+        marks: The truth, as the task holds it.
+        answers: The model's, likewise.
         split: Where the photos are from, or `all` for a set that has no splits.
         learnt: Which of them the model has learnt from, if that is known.
         skipped: The photos that could not be read, each with the reason.
@@ -46,6 +52,8 @@ class Evaluation(abc.ABC):
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
     models: int = 1
     title: ClassVar[str]
+    meaning: ClassVar[str]
+    unit: ClassVar[str] = "Photos"
 
     @property
     @abc.abstractmethod
@@ -59,8 +67,12 @@ class Evaluation(abc.ABC):
 
     @property
     @abc.abstractmethod
+    def errors(self) -> np.ndarray:
+        """How many things each photo's answer gets wrong."""
+
+    @property
     def right(self) -> np.ndarray:
-        """Whether each photo's answer is wholly right."""
+        return np.asarray(self.errors == 0)
 
     @abc.abstractmethod
     def figures(self) -> dict[str, Any]:
@@ -95,6 +107,14 @@ class Evaluation(abc.ABC):
         """The share of photos that the model is sure of."""
         return float((self.answers >= self.spec.sure_from).any(1).mean())
 
+    def certainty(self, guarded: bool | None = None) -> tuple[str, str]:
+        """Returns a heading, and in words what the thresholds let through."""
+        text = f"of {self.sure:.1%} of those photos"
+        if guarded is not None:
+            unlike = "is not sure of" if guarded else "does not notice"
+            text += f"; it {unlike} a photo that is unlike its training photos"
+        return "Sure", text
+
     @property
     def groups(self) -> np.ndarray:
         return group_numbers(self.photos)
@@ -102,7 +122,7 @@ class Evaluation(abc.ABC):
     def table(self) -> tuple[list[str], dict[str, list[str]]]:
         """Returns `per_class` as headings and rows of text, the worst class first."""
         rows = {name: [*row.items()] for name, row in self.per_class().items()}
-        headings = [figure_title(key) for key, _ in next(iter(rows.values()), ())]
+        headings = [self.unit, *(figure_title(key) for key, _ in next(iter(rows.values()), ())[1:])]
         return headings, {
             name: [str(count), *("-" if v is None else f"{v:.1%}" for _, v in figures)]
             for name, ((_, count), *figures) in sorted(rows.items(), key=lambda r: r[1][1][1] or 0)
@@ -159,6 +179,17 @@ def group_numbers(photos: Sequence[Photo]) -> np.ndarray:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
+def jackknife(figure: Callable[[np.ndarray], float], groups: np.ndarray) -> tuple[float, float]:
+    """Returns a figure of the photos that a mask keeps, for all of them, and its standard error."""
+    folds = groups % FOLDS
+    parts = [figure(folds != fold) for fold in np.unique(folds)]
+    return figure(folds >= 0), float(np.std(parts) * (len(parts) - 1) ** 0.5)
+
+
+def normal_interval(share: float, error: float) -> tuple[float, float]:
+    return max(share - Z_95 * error, 0), min(share + Z_95 * error, 1)
+
+
 def wilson_interval(share: float, count: float) -> tuple[float, float]:
     pull = Z_95**2 / count
     spread = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
@@ -168,7 +199,7 @@ def wilson_interval(share: float, count: float) -> tuple[float, float]:
 
 def figure_title(key: str) -> str:
     """Returns the heading for a figure's key in JSON."""
-    special = {"count": "Photos", "top1": "Top-1", "ap": "AP", "map": "mAP"}
+    special = {"top1": "Top-1", "ap": "AP", "ap50": "AP50", "map": "mAP", "map50": "mAP50"}
     return special.get(key, key.capitalize())
 
 

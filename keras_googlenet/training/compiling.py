@@ -6,10 +6,11 @@ import keras
 from keras import layers
 
 from keras_googlenet.core.labels import UNNAMED
-from keras_googlenet.core.spec import PROBABILITIES, Hints
+from keras_googlenet.core.spec import Hints
 from keras_googlenet.graph.adapting import describe
 from keras_googlenet.models.auxiliary import main_output
 from keras_googlenet.models.catalog import family_recipes
+from keras_googlenet.models.detector import PYRAMID
 from keras_googlenet.models.layers import (
     FusedBatchNormalization,
     LocalResponseNormalization,
@@ -43,20 +44,23 @@ def compile_model(
     epochs: int | None = None,
     steps_per_epoch: int | None = None,
 ) -> None:
-    """Compiles a classifier with a recipe's optimizer, and the loss that its ending calls for.
+    """Compiles a model with a recipe's optimizer, and the loss that its ending calls for.
 
     It freezes the recipe's pretrained layers, unless you have frozen some yourself, and moves the
     convolutions to bfloat16 where the hardware has it.
 
     Args:
-        model: GoogLeNet, or a model of your own that ends in a softmax, sigmoids or logits.
+        model: GoogLeNet, its detector, or a model of your own that
+            ends in a softmax, sigmoids or logits.
         recipe: The default is `"fine-tune"` if the model has pretrained layers, else `"scratch"`.
         epochs: With `steps_per_epoch`, turns on the recipe's schedule. Without them the rate is a
             plain number, which callbacks such as `ReduceLROnPlateau` can change.
         steps_per_epoch: `len(data.train)`.
     """
     every_layer = model._flatten_layers(include_self=False)
-    recipe = choose_recipe(recipe, any(map(is_pretrained, every_layer)), family_recipes(model))
+    built = model if model.built else keras.models.clone_model(model, keras.Input((224, 224, 3)))
+    spec, pretrained = describe(built, Hints(UNNAMED)), any(map(is_pretrained, every_layer))
+    recipe = choose_recipe(recipe, pretrained, {**family_recipes(model), **task_of(spec).recipes})
     untouched = all(layer.trainable for layer in every_layer)
     for layer in every_layer:
         if untouched and is_pretrained(layer) and layer.name.startswith(recipe.frozen):
@@ -68,13 +72,12 @@ def compile_model(
     decay: dict[str, Any] = {"weight_decay": recipe.weight_decay or None}
     if recipe.optimizer == "sgd":
         optimizer = keras.optimizers.SGD(rate, recipe.momentum, global_clipnorm=10.0, **decay)
+    elif recipe.optimizer == "muon":
+        optimizer = ConvMuon(rate, hurried=[PYRAMID] * pretrained, beta_1=recipe.momentum, **decay)
     else:
-        kind = ConvMuon if recipe.optimizer == "muon" else keras.optimizers.Adam
-        optimizer = kind(rate, beta_1=recipe.momentum, **decay)
+        optimizer = keras.optimizers.Adam(rate, beta_1=recipe.momentum, **decay)
     optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-    built = model if model.built else keras.models.clone_model(model, keras.Input((224, 224, 3)))
-    spec, units = describe(built, Hints(UNNAMED)), main_output(built).shape[-1]
-    loss, metrics = task_of(spec).losses(spec.outputs != PROBABILITIES, units)
+    loss, metrics = task_of(spec).losses(spec, main_output(built).shape[-1])
     # XLA is three times slower on a CPU, and has no LRN gradient on a GPU.
     model.compile(optimizer, loss, metrics=metrics, jit_compile=False)
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +14,8 @@ from keras_googlenet.core.files import PathLike
 from keras_googlenet.core.labels import Labels, abbreviate
 from keras_googlenet.core.parallel import core_count, map_in_order
 from keras_googlenet.core.progress import logger, track
-from keras_googlenet.core.spec import USUAL_SIDE, ModelSpec, Size, choose_task
+from keras_googlenet.core.spec import ModelSpec, Size, choose_task
+from keras_googlenet.data.boxes.sizes import suited_side
 from keras_googlenet.data.cache import PhotoCache
 from keras_googlenet.data.history import apart_from
 from keras_googlenet.data.inspection import Inspection
@@ -24,13 +26,17 @@ from keras_googlenet.inference.prediction import Predictor
 from keras_googlenet.tasks import task_of
 from keras_googlenet.tasks.task import Task
 
+type Load = Callable[..., tuple[np.ndarray, Any]]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
     """Photos in `train`, `validation` and `test` splits. Get one from `load_dataset`.
 
     The pipelines stream `(pixels, target)` from disk: float32 RGB 0-255, and an index into
-    `labels` or, if photos have several, a 1 or a 0 for each.
+    `labels` or, if photos have several, a 1 or a 0 for each. For boxes, the target has a row for
+    each object, and is padded with rows of -1: left, top, right and bottom as shares of the view,
+    the index, and 0, or more if the object counts neither way.
 
     Attributes:
         spec: That of the model which the pipelines feed.
@@ -78,7 +84,7 @@ class Dataset:
             yield from np.split(order, range(self.batch_size, len(order), self.batch_size))
 
         view = self._viewer(photos, self.spec.size, self.augmentation)
-        batches = _pipeline(draws, view, self.spec.size, [self.targets(photos)])
+        batches = _pipeline(draws, view, self.spec.size, [self.targets(photos)], self.task)
         return batches.apply(
             tf.data.experimental.assert_cardinality(-(-len(photos) // self.batch_size))
         )
@@ -95,12 +101,15 @@ class Dataset:
     @property
     def class_weights(self) -> dict[int, float]:
         """Weights for `fit` that lift rare classes, by the root of their rarity. They average 1."""
-        counts = self.marks(self.labelled("train")).sum(0).tolist()
+        counts = self.presence(self.labelled("train")).sum(0).tolist()
         scale = sum(counts) / sum(count**0.5 for count in counts)
         return {index: scale / count**0.5 for index, count in enumerate(counts) if count}
 
     def labelled(self, split: str) -> list[Photo]:
         return [photo for photo in self.splits[split] if photo.labels is not None]
+
+    def presence(self, photos: Sequence[Photo]) -> np.ndarray:
+        return self.task.presence(photos, self.labels)
 
     def marks(self, photos: Sequence[Photo]) -> np.ndarray:
         return self.task.marks(photos, self.labels)
@@ -123,7 +132,8 @@ class Dataset:
 
         Args:
             photos: Each is shown once before any is shown again.
-            columns: Arrays with a row for each photo, such as its target, that follow the pixels.
+            columns: Arrays with a row for each photo, which follow the pixels. The first is its
+                target, which changes with the view.
             size: The views' height and width.
             batch_size: The views in a batch, over all shards.
             augmentation: How views are drawn.
@@ -139,7 +149,7 @@ class Dataset:
             while True:
                 yield np.stack(list(itertools.islice(rows, batch_size)))[shard[0] :: shard[1]]
 
-        return _pipeline(draws, self._viewer(photos, size, augmentation), size, columns)
+        return _pipeline(draws, self._viewer(photos, size, augmentation), size, columns, self.task)
 
     def framed(self, photos: Sequence[Photo], size: Size, batch_size: int) -> tf.data.Dataset:
         """Returns each photo once, in order, as `predict` would see it."""
@@ -149,14 +159,15 @@ class Dataset:
         spec = self.spec.replace(size=size)
         pipeline = _pipeline(
             lambda: iter(batches),
-            lambda index: self.cache.for_scoring(photos[index], spec),
+            lambda target, index: (self.cache.for_scoring(photos[index], spec), target),
             size,
             [self.targets(photos)],
+            self.task,
         )
         return pipeline.apply(tf.data.experimental.assert_cardinality(len(batches)))
 
     def answers(self, model: Predictor, photos: Sequence[Photo]) -> np.ndarray:
-        """Returns a model's probabilities, without decoding a large photo a second time."""
+        """Returns a model's answers, without decoding a large photo a second time."""
         rows = map_in_order(
             lambda chunk: model.run([self.cache.for_scoring(p, model.spec) for p in chunk]),
             itertools.batched(photos, model.batch_size, strict=False),
@@ -179,32 +190,38 @@ class Dataset:
         spec = self.spec.replace(size=size)
         return np.stack(list(map_in_order(lambda p: self.cache.for_scoring(p, spec), photos)))
 
-    def _viewer(
-        self, photos: Sequence[Photo], size: Size, augmentation: Augmentation
-    ) -> Callable[..., np.ndarray]:
-        def view(index: int, seed: int) -> np.ndarray:
+    def _viewer(self, photos: Sequence[Photo], size: Size, augmentation: Augmentation) -> Load:
+        def view(target: Any, index: int, seed: int) -> tuple[np.ndarray, Any]:
             image = self.cache.for_training(photos[index], augmentation.detail(size))
-            return augmentation.apply(image, size, np.random.default_rng(seed))
+            return self.task.view(image, target, size, augmentation, np.random.default_rng(seed))
 
         return view
 
 
 def _pipeline(
     draws: Callable[[], Iterator[np.ndarray]],
-    load: Callable[..., np.ndarray],
+    load: Load,
     size: Size,
     columns: Sequence[np.ndarray],
+    task: Task,
 ) -> tf.data.Dataset:
     """Loads batches in parallel. Each row of a draw is a photo's index, and more for `load`."""
+    targets, *others = columns
+    sample = task.stack([*targets[:1]])
+    # Where photos have targets of several lengths, each batch has its own.
+    shapes = [
+        (None, None, sample.shape[-1]) if targets.dtype == object else (None, *sample.shape[1:])
+    ]
+    shapes += [(None, *column.shape[1:]) for column in others]
 
     def load_batch(draw: np.ndarray) -> list[np.ndarray]:
-        return [np.stack([load(*row) for row in draw.tolist()]), *(c[draw[:, 0]] for c in columns)]
+        views, moved = zip(*(load(targets[row[0]], *row) for row in draw.tolist()), strict=True)
+        return [np.stack(views), task.stack(moved), *(column[draw[:, 0]] for column in others)]
 
     def to_tensors(draw: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        kinds = [tf.uint8, *(column.dtype for column in columns)]
+        kinds = [tf.uint8, *(column.dtype for column in (sample, *others))]
         pixels, *rest = tf.numpy_function(load_batch, [draw], kinds)
         pixels = tf.cast(tf.ensure_shape(pixels, (None, *size, 3)), tf.float32)
-        shapes = [(None, *column.shape[1:]) for column in columns]
         return pixels, *map(tf.ensure_shape, rest, shapes, strict=True)
 
     source = tf.data.Dataset.from_generator(
@@ -222,7 +239,7 @@ def _draws(count: int, seed: int, round_index: int) -> np.ndarray:
 
 def load_dataset(
     source: PathLike,
-    image_size: int = USUAL_SIDE,
+    image_size: int | None = None,
     batch_size: int = 32,
     *,
     augmentation: Augmentation | None = None,
@@ -230,12 +247,14 @@ def load_dataset(
     seed: int = 0,
     data_dir: PathLike | None = None,
 ) -> Dataset:
-    """Checks a folder of photos, a CSV file or a TFDS set, and returns its pipelines.
+    """Checks a folder of photos, a box set, a CSV file or a TFDS set, and returns its pipelines.
 
     Args:
         source: A folder of class folders; a folder with `train`, `val` and `test` folders of
-            those; a flat folder of unlabelled photos, for `export`; a CSV file; or `"tfds:NAME"`.
-        image_size: The height and width of the images in `train`, `validation` and `test`.
+            those; a flat folder of unlabelled photos, for `export`; a box set; a CSV
+            file; or `"tfds:NAME"`.
+        image_size: The height and width of the images in `train`, `validation` and `test`. The
+            default is 224, or up to 320 for small objects.
         batch_size: The images in each of their batches.
         augmentation: How `train` varies the photos.
         framing: `whole` or `centre`. The default is `whole`, unless `augmentation` crops.
@@ -249,7 +268,7 @@ def load_dataset(
     inspection.require_usable()
     if bad := inspection.bad_files:
         logger.warning(
-            "Left out %d files that are unreadable or under two labels: %s",
+            "Left out %d files that are unreadable or unclearly labelled: %s",
             len(bad),
             abbreviate(bad, 3),
         )
@@ -258,18 +277,18 @@ def load_dataset(
 
 def dataset_of(
     inspection: Inspection,
-    image_size: int = USUAL_SIDE,
+    image_size: int | None = None,
     batch_size: int = 32,
     augmentation: Augmentation | None = None,
     framing: str | None = None,
     seed: int = 0,
 ) -> Dataset:
     views = augmentation or Augmentation()
-    photos = itertools.chain(*inspection.splits.values())
+    several = any(p.labels is not None and len(p.labels) != 1 for p in inspection.photos)
     spec = ModelSpec(
         inspection.labels,
-        (image_size, image_size),
-        choose_task(any(p.labels is not None and len(p.labels) != 1 for p in photos)),
+        (image_size or suited_side(inspection.splits["train"]),) * 2,
+        choose_task(several, inspection.has_boxes),
         framing or views.framing,
         mirror=views.flip,
     )

@@ -106,7 +106,7 @@ def carry_out(
         keras.utils.set_random_seed(run.settings["seed"])
         with strategy.scope():
             learner = run.network(run.view_size, run.start)
-        prior = task_of(spec).first_logits(run.data.marks(photos))
+        prior = task_of(spec).first_logits(run.data.presence(photos))
         pretrained.start_heads(learner, spec.labels, prior, run.start)
         if claim:
             folder.mkdir(exist_ok=True)
@@ -163,15 +163,15 @@ def _fit(model: keras.Model, run: Run, folder: Path, logs: Path, extra: Callback
         hardware.describe_devices(),
     )
 
-    marks, weights = data.marks(photos), np.ones(len(photos), np.float32)
+    presence, weights = data.presence(photos), np.ones(len(photos), np.float32)
     if recipe.balance_classes:
-        weights = task.photo_weights(marks, data.class_weights)
+        weights = task.photo_weights(presence, data.class_weights)
 
     def shard(context: tf.distribute.InputContext) -> tf.data.Dataset:
         place = (context.input_pipeline_id, context.num_input_pipelines)
         views = data.random_views(
             photos,
-            [task.targets(marks), weights],
+            [data.targets(photos), weights],
             size,
             recipe.batch_size,
             recipe.augmentation,
@@ -188,7 +188,7 @@ def _fit(model: keras.Model, run: Run, folder: Path, logs: Path, extra: Callback
         lambda epoch, rate: recipe.plateau_rate([row[SCORE] for row in checkpoint.history])
     )
     callbacks = [
-        Watchdog(task, marks, weights, 1 + AUXILIARY_WEIGHT * (len(model.outputs) - 1)),
+        Watchdog(task, presence, weights, 1 + AUXILIARY_WEIGHT * (len(model.outputs) - 1)),
         *[plateau] * (recipe.schedule == "plateau"),
         *extra,
         stopping,

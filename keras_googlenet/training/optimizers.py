@@ -1,5 +1,6 @@
 """Muon for convolutions, which learns far more from each of a short run's few steps than Adam."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -10,6 +11,7 @@ from keras_googlenet.models.layers import register
 # The Newton-Schulz polynomial of Jordan et al., "Muon" (2024).
 POLYNOMIAL = (3.4445, -4.7750, 2.0315)
 ITERATIONS = 4
+HURRY = 5
 
 
 @register
@@ -22,13 +24,22 @@ class ConvMuon(keras.optimizers.Adam):
         learning_rate: A kernel's step as a share of its own size, so that one rate suits layers
             of any scale.
         adam_share: Adam's rate as a share of `learning_rate`.
+        hurried: Layers whose names start so are new, and learn `HURRY` times as fast.
     """
 
-    def __init__(self, learning_rate: Any = 5e-3, adam_share: float = 0.1, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: Any = 5e-3,
+        adam_share: float = 0.1,
+        hurried: Sequence[str] = (),
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate, **kwargs)
-        self.adam_share = adam_share
+        self.adam_share, self.hurried = adam_share, tuple(hurried)
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
+        if getattr(variable, "path", variable.name).startswith(self.hurried):
+            learning_rate *= HURRY
         if len(variable.shape) != 4:
             super().update_step(gradient, variable, learning_rate * self.adam_share)
             return
@@ -42,7 +53,7 @@ class ConvMuon(keras.optimizers.Adam):
         self.assign_sub(variable, tf.reshape(size * step, variable.shape))
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"adam_share": self.adam_share}
+        return super().get_config() | {"adam_share": self.adam_share, "hurried": self.hurried}
 
 
 def _orthogonalize(matrix: tf.Tensor) -> tf.Tensor:

@@ -117,6 +117,15 @@ RECIPES = {
         view_scale=160 / 224,
     ),
     "scratch": Recipe(),
+    # Short, since the search trains the smaller model for longer.
+    "detector-fine-tune": Recipe(
+        views=4000,
+        epoch_range=(2, 40),
+        batch_size=8,
+        learning_rate=3e-3,
+        frozen=("conv", "inception_3"),
+    ),
+    "detector-scratch": Recipe(views=60_000, epoch_range=(10, 150), batch_size=16),
     # The paper gives no rate, weight decay or length; these are from Caffe's replica. Its decay of
     # 2e-4 passes through the momentum, which makes it ten times as much.
     "paper": Recipe(

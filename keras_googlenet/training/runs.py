@@ -57,7 +57,9 @@ def plan_run(data: Dataset, out: Path, options: TrainOptions) -> Run:
     start = pretrained.locate(options.weights, family.download) if options.weights else None
     before = (start and read_spec(start, start)) or ModelSpec(())
 
-    recipe = options.changed(choose_recipe(options.recipe, start is not None, family.recipes))
+    task = task_of(data.spec)
+    named = {**family.recipes, **task.recipes}
+    recipe = options.changed(choose_recipe(options.recipe, start is not None, named))
     centred = (stored and stored.get("framing", CENTRE), data.spec.framing)
     framing = options.framing or (CENTRE if CENTRE in centred else recipe.augmentation.framing)
     mirror = options.mirror and before.mirror and data.spec.mirror and recipe.augmentation.flip
@@ -76,8 +78,7 @@ def plan_run(data: Dataset, out: Path, options: TrainOptions) -> Run:
         "seed": options.seed,
     } | json.loads(json.dumps(dataclasses.asdict(recipe)))
     _require_same_run(out, stored, settings)
-    head = len(data.labels), task_of(spec).activation
-    network = family.trainable(*head, start, recipe.normalization, width)
+    network = family.trainable(task.network, len(data.labels), start, recipe.normalization, width)
     view_size = recipe.view_size(size) if family.any_size else size
     return Run(data, recipe, network, start, view_size, settings)
 

@@ -21,16 +21,16 @@ class Watchdog(keras.callbacks.Callback):
 
     Args:
         task: What is being learnt.
-        marks: The training photos' labels.
+        presence: The training photos' labels.
         weights: Each photo's weight in the loss.
         heads: The sum of the outputs' weights in the loss.
     """
 
-    def __init__(self, task: Task, marks: np.ndarray, weights: np.ndarray, heads: float) -> None:
+    def __init__(self, task: Task, presence: np.ndarray, weights: np.ndarray, heads: float) -> None:
         super().__init__()
         self.metric = task.metric
-        self.chance, loss = task.blind(marks, weights)
-        self.lucky = self.chance + 2 * math.sqrt(self.chance * (1 - self.chance) / len(marks))
+        self.chance, loss = task.blind(presence, weights)
+        self.lucky = self.chance + 2 * math.sqrt(self.chance * (1 - self.chance) / len(presence))
         self.blind_loss = heads * loss
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:

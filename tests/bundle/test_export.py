@@ -15,8 +15,8 @@ from PIL import Image
 
 import keras_googlenet as kg
 from keras_googlenet.compression import candidates
-from keras_googlenet.inference.classifier import open_interpreter
 from keras_googlenet.inference.flatbuffer import read_contents
+from keras_googlenet.inference.lite import open_interpreter
 from keras_googlenet.models.storage import save_model
 from keras_googlenet.report.page import render_page
 from tests.support import COLOURS, ROOT, draw, read_samples, spec, write_classes

@@ -18,6 +18,7 @@ from keras_googlenet.conversion.scaling import fold_scaling
 from keras_googlenet.graph.building import build
 from keras_googlenet.graph.reading import read
 from keras_googlenet.inference.flatbuffer import read_contents
+from keras_googlenet.tasks.task import Recovery, Task
 from tests.support import SINGLE, compare, ended, noise, tiny_network
 
 TRUTHS = np.zeros(400, int)
@@ -158,7 +159,7 @@ def ruined_when_small(plain, monkeypatch):
         return (swapped if shares[-1] < 0.6 else graph), steps
 
     monkeypatch.setattr(search, "SMALL_NETWORK", 0)
-    monkeypatch.setattr(search, "RUNGS", (0.4 * full, 0.7 * full, 0.85 * full))
+    monkeypatch.setattr(Task, "recovery", Recovery((0.4 * full, 0.7 * full, 0.85 * full)))
     monkeypatch.setattr(Cutter, "cut", ruined)
     return shares
 

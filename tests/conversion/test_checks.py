@@ -6,8 +6,8 @@ from keras_googlenet.compression.edits import folding
 from keras_googlenet.conversion.checks import check_file
 from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.graph.reading import read
-from keras_googlenet.inference.classifier import open_interpreter
 from keras_googlenet.inference.flatbuffer import read_contents
+from keras_googlenet.inference.lite import open_interpreter
 from tests.support import compare, ended, noise, randomize, tiny_network
 
 

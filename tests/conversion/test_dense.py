@@ -8,8 +8,8 @@ import pytest
 from keras_googlenet.conversion import tflite
 from keras_googlenet.conversion.checks import count_partitions
 from keras_googlenet.graph.reading import read
-from keras_googlenet.inference.classifier import Classifier
 from keras_googlenet.inference.flatbuffer import read_contents
+from keras_googlenet.inference.lite import Classifier
 from tests.support import RUNTIMES, ended, noise, randomize
 
 PIXELS = noise(4, 8)

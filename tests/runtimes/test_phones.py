@@ -10,8 +10,8 @@ import urllib3
 from PIL import Image
 
 import keras_googlenet as kg
-from keras_googlenet.inference.classifier import open_interpreter
-from keras_googlenet.tasks.task import TEMPERATURES
+from keras_googlenet.inference.lite import open_interpreter
+from keras_googlenet.tasks.classification.task import TEMPERATURES
 from tests.support import ISOLATED, ROOT, RUNTIMES, read_samples, started
 
 MEDIAPIPE = """

@@ -40,7 +40,16 @@ def test_each_epoch_shows_every_photo_in_new_views(data):
 def test_a_stream_can_be_resumed_and_sharded(data):
     def stream(count, **options):
         return arrays(
-            data.random_views(data.splits["train"], [], (64, 64), 20, PAPER, 1, **options), count
+            data.random_views(
+                data.splits["train"],
+                [data.targets(data.splits["train"])],
+                (64, 64),
+                20,
+                PAPER,
+                1,
+                **options,
+            ),
+            count,
         )[0]
 
     whole = stream(8)

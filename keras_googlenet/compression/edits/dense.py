@@ -21,7 +21,6 @@ from keras_googlenet.images import decoding, framing
 from keras_googlenet.inference import crops
 from keras_googlenet.inference.prediction import Predictor
 from keras_googlenet.tasks import task_of
-from keras_googlenet.tasks.classification.confidence import plain_ending
 
 # A panorama is cut to this many times its short side, to bound memory.
 MAX_ASPECT = 3
@@ -64,12 +63,13 @@ class DenseEvaluation(Predictor):
         scales: Sequence[int] | None = None,
     ) -> None:
         self.spec = describe(model, Hints(labels))
+        self.spec.require_labels_only("--dense")
         self._zooms = crops.zooms(self.size, scales, crops.SCALES[150])
         graph, open_size = (
             to_convolutions(folding.simplify(read(on_photos(model, self.spec)), self.spec)),
             (None, None),
         )
-        graph = dataclasses.replace(plain_ending(graph, task_of(self.spec)), size=open_size)  # type: ignore[arg-type]
+        graph = dataclasses.replace(task_of(self.spec).ending(graph), size=open_size)
         network = build(graph)
         # VGG's head is too large to freeze. A view and its mirror run together, which avoids
         # oneDNN's slow path for a batch of one.

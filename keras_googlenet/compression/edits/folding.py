@@ -7,7 +7,7 @@ from keras_googlenet.core.spec import PROBABILITIES, ModelSpec
 from keras_googlenet.graph.endings import LOGITS, is_idle, split_ending
 from keras_googlenet.graph.graph import Graph, Node
 from keras_googlenet.graph.reading import graft
-from keras_googlenet.tasks import task_of
+from keras_googlenet.tasks import CLASSIFIERS
 
 # A model with one of these is taken to scale its own pixels.
 SCALING = ("Rescaling", "Normalization", "Lambda", "Divide", "TrueDivide")
@@ -18,7 +18,7 @@ def simplify(graph: Graph, spec: ModelSpec | None = None) -> Graph:
 
     Only a graph whose layers do not show its ending needs its `spec`.
     """
-    graph = to_logits(graph, spec)
+    graph = graph if graph.has_boxes else to_logits(graph, spec)
     return fuse_activations(fold_batch_norm(split_separable(drop_idle(graph))))
 
 
@@ -90,7 +90,9 @@ def to_logits(graph: Graph, spec: ModelSpec | None) -> Graph:
 
     def logits(x: KerasTensor) -> KerasTensor:
         if ending is None and spec and spec.outputs == PROBABILITIES:
-            return task_of(spec).to_logits(layers.Concatenate()([1 - x, x]) if alone else x)
+            return CLASSIFIERS[spec.task].to_logits(
+                layers.Concatenate()([1 - x, x]) if alone else x
+            )
         return layers.Concatenate()([x * -0.5, x * 0.5]) if alone else x
 
     return graft(graph, LOGITS, logits)

@@ -15,7 +15,6 @@ from keras_googlenet.tasks.task import Task
 
 BATCH = 8
 PHOTOS = 96
-TEMPERATURE = 2.0
 # What the first layer drops from the photo, no later layer can refit. Measured on validation data.
 FIRST_LAYER_WEIGHT = 8
 MAX_SAMPLES = 4096
@@ -70,7 +69,7 @@ def measure(graph: Graph, task: Task, photos: np.ndarray, seed: int = 0) -> dict
         with tf.GradientTape() as tape:
             maps = model(pixels)
             logits = maps[graph.output.name]
-            probe = task.fisher_direction(logits / TEMPERATURE, noise)
+            probe = task.fisher_direction(logits, noise)
             score = tf.reduce_sum(tf.stop_gradient(probe) * logits)
         gradients = tape.gradient(score, {node.name: maps[node.name] for node in nodes})
         return {

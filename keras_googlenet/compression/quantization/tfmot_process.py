@@ -16,7 +16,7 @@ import tensorflow_model_optimization as tfmot
 import tf_keras
 
 from keras_googlenet.compression.recovery.imitation import imitate
-from keras_googlenet.tasks import TASKS
+from keras_googlenet.tasks import CLASSIFIERS
 
 BATCH = 16
 # Softens confident answers, which would otherwise teach little.
@@ -136,7 +136,7 @@ def train(
     pixels, targets = np.load(folder / "pixels.npy"), np.load(folder / "logits.npy")
     chosen = np.resize(np.arange(len(pixels)), (job["steps"], BATCH))
     rate = tf_keras.optimizers.schedules.CosineDecay(job["rate"], job["steps"])
-    task, optimizer = TASKS[job["task"]], tf_keras.optimizers.legacy.Adam(rate)
+    task, optimizer = CLASSIFIERS[job["task"]], tf_keras.optimizers.legacy.Adam(rate)
     batches = (
         (pixels[rows].astype(np.float32), task.activate(targets[rows] / TEMPERATURE))
         for rows in np.concatenate([chosen[:1], chosen])

@@ -1,4 +1,4 @@
-"""Trains every layer of a graph that was cut, through `model.fit`, on fresh views of the photos."""
+"""Trains a graph that was cut, through `model.fit`, on fresh views of the photos."""
 
 import itertools
 from collections.abc import Iterator
@@ -18,13 +18,8 @@ from keras_googlenet.training.hardware import compute_policy
 from keras_googlenet.training.optimizers import ConvMuon
 from keras_googlenet.training.progress import Progress
 
-BATCH = 32
-RATE, ADAM_SHARE, SMOOTHING = 2e-3, 0.1, 0.1
-# A student of up to these MACs gets all the steps. A larger one gets about the same time.
-STEPS, STUDENT_MACS, LEAST_STEPS = 600, 2e8, 100
-MAX_EPOCHS = 30
-# Labels for a few classes, or a few photos of each, would pull the model off the others.
-MIN_CLASS_PHOTOS = 20
+ADAM_SHARE = 0.1
+LEAST_STEPS = 100
 
 
 class Teacher:
@@ -32,8 +27,9 @@ class Teacher:
 
     def __init__(self, graph: Graph, judge: Judge, options: ExportOptions) -> None:
         self.graph, self.judge, self.data, self.options = graph, judge, judge.data, options
-        counts = self.data.marks(self.data.labelled("train")).sum(0)
-        self.uses_labels = bool(counts.all() and counts.mean() >= MIN_CLASS_PHOTOS)
+        self.recovery = judge.task.recovery
+        counts = self.data.presence(self.data.labelled("train")).sum(0)
+        self.uses_labels = bool(counts.all() and counts.mean() >= self.recovery.least_class_photos)
         self._photos = (
             self.data.labelled("train") if self.uses_labels else self.data.splits["train"]
         )
@@ -41,29 +37,32 @@ class Teacher:
     def steps(self, student: Graph) -> int:
         if self.options.distill_steps is not None:
             return self.options.distill_steps
-        share = min(1, STUDENT_MACS / student.macs)
-        steps = max(LEAST_STEPS, round(share * STEPS))
-        return min(steps, -(-MAX_EPOCHS * len(self._photos) // BATCH))
+        usual, photos = self.recovery, len(self._photos)
+        steps = max(LEAST_STEPS, round(usual.steps * min(1, usual.student_macs / student.macs)))
+        return min(steps, -(-usual.max_epochs * photos // usual.batch))
 
-    def distill(self, student: Graph, steps: int, rate: float = RATE) -> Graph:
+    def distill(self, student: Graph, steps: int) -> Graph:
         student = equalize(student, self.judge.samples.calibration(student.size))
-        model = build(student, compute_policy())
+        model, usual = build(student, compute_policy()), self.recovery
+        for layer in model.layers:
+            layer.trainable = not layer.name.startswith(usual.frozen)
         # A short run has no time to come back from large steps, and few photos mislead it.
-        peak = rate * min(1, steps / STEPS) ** 0.5 / (1 if self.uses_labels else 3)
+        peak = usual.rate * min(1, steps / usual.steps) ** 0.5 / (1 if self.uses_labels else 3)
         optimizer = ConvMuon(cosine_schedule(peak, steps), ADAM_SHARE)
-        lessons, loss = self.lessons(student.size), self.judge.task.imitation_loss
+        lessons, loss = self.lessons(student.size), self.judge.task.student_loss(student.size)
         imitate(model, lessons, steps, optimizer, loss, [Progress("Training the smaller model")])
         return student.with_weights_of(model)
 
     def lessons(self, size: Size) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields endless batches of views and their target probabilities."""
+        """Yields endless batches of views, and what to learn from them."""
+        task = self.judge.task
         if self.uses_labels:
-            blind = np.float32(self.data.marks(self._photos).mean())
+            presence = self.data.presence(self._photos)
             for pixels, marks in self._views(size):
-                yield pixels, (1 - SMOOTHING) * marks.astype(np.float32) + SMOOTHING * blind
-        model = build(self.graph, compute_policy())
-        for (pixels, _), (own, _) in zip(*map(self._views, (size, self.graph.size)), strict=True):
-            yield pixels, self.judge.task.activate(model.predict_on_batch(own).astype(np.float32))
+                yield pixels, task.smoothed(marks, presence)
+        model, full = build(self.graph, compute_policy()), self.graph.size
+        for (pixels, _), (own, _) in zip(*map(self._views, (size, full)), strict=True):
+            yield pixels, task.taught(model.predict_on_batch(own).astype(np.float32), full)
 
     def pixels(self, size: Size, batches: int) -> np.ndarray:
         """Returns some batches of views, without targets, as one uint8 array."""
@@ -73,5 +72,7 @@ class Teacher:
     def _views(self, size: Size) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         spec, marks = self.data.spec, self.data.marks(self._photos)
         views, seed = Augmentation(flip=spec.mirror).framed(spec.framing), self.options.seed + 1
-        stream = self.data.random_views(self._photos, [marks], size, BATCH, views, seed)
+        stream = self.data.random_views(
+            self._photos, [marks], size, self.recovery.batch, views, seed
+        )
         return iter(stream.as_numpy_iterator())

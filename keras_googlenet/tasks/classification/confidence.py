@@ -13,7 +13,7 @@ from keras import KerasTensor, layers, ops
 from keras_googlenet.graph.endings import ANSWER
 from keras_googlenet.graph.graph import Graph
 from keras_googlenet.graph.reading import graft
-from keras_googlenet.tasks.task import Task
+from keras_googlenet.tasks.classification.task import Classification
 
 DIRECTIONS = 128
 STEEPNESS = 30.0
@@ -51,11 +51,6 @@ class Familiarity:
         return np.asarray(self.scale * ((gaps**2).sum(1) - ((gaps @ self.directions) ** 2).sum(1)))
 
 
-def plain_ending(graph: Graph, task: Task) -> Graph:
-    """Applies the task's activation to a graph's logits."""
-    return graft(graph, ANSWER, layers.Activation(task.activation, name="probabilities"))
-
-
 def measuring_ending(graph: Graph) -> Graph:
     """Gives the logits and then the features that `Familiarity` takes, in one row."""
 
@@ -65,7 +60,9 @@ def measuring_ending(graph: Graph) -> Graph:
     return graft(graph, ANSWER, both, graph.output.name, *taps(graph))
 
 
-def guarded_ending(graph: Graph, task: Task, temperature: float, known: Familiarity) -> Graph:
+def guarded_ending(
+    graph: Graph, task: Classification, temperature: float, known: Familiarity
+) -> Graph:
     def answer(logits: KerasTensor, *maps: KerasTensor) -> KerasTensor:
         logits = layers.Rescaling(1 / temperature)(logits)
         answers = layers.Activation(task.activation)(logits)

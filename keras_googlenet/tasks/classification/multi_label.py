@@ -1,17 +1,27 @@
 """Any number of labels a photo: a sigmoid and a threshold for each, scored by mAP and F1."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from keras_googlenet.core.spec import PROBABILITIES, ModelSpec
 from keras_googlenet.inference.outputs import sigmoid
 from keras_googlenet.inference.prediction import Predictor
+from keras_googlenet.tasks.classification.task import (
+    FISHER_TEMPERATURE,
+    Classification,
+    Ranked,
+    listed,
+)
 from keras_googlenet.tasks.comparison import Comparison
-from keras_googlenet.tasks.evaluation import Z_95, Evaluation, Mistake, ratio
-from keras_googlenet.tasks.task import Ranked, Task, listed
-
-FOLDS = 20
+from keras_googlenet.tasks.evaluation import (
+    FOLDS,
+    Evaluation,
+    Mistake,
+    jackknife,
+    normal_interval,
+    ratio,
+)
 
 
 def average_precision(scores: np.ndarray, marks: np.ndarray) -> float:
@@ -26,25 +36,22 @@ def mean_average_precision(answers: np.ndarray, marks: np.ndarray) -> float:
     return sum(average_precision(answers[:, i], marks[:, i]) for i in shown) / max(len(shown), 1)
 
 
-def jackknife(figure: Callable[[np.ndarray], float], groups: np.ndarray) -> tuple[float, float]:
-    """Returns a figure of the photos that a mask keeps, for all of them, and its standard error."""
-    folds = groups % FOLDS
-    parts = [figure(folds != fold) for fold in np.unique(folds)]
-    return figure(folds >= 0), float(np.std(parts) * (len(parts) - 1) ** 0.5)
-
-
 class MeanPrecision(Evaluation):
     """Has `map` and `f1`. Both are means over the labels that have photos."""
 
     title = "mAP"
+    meaning = (
+        "mAP is the mean, over the labels, of how well the photos are ranked. It is 100% if every "
+        "photo with a label scores over every photo without it. F1 weighs precision and recall."
+    )
 
     @property
     def _picks(self) -> np.ndarray:
         return np.asarray(self.answers >= self.spec.sure_from)
 
     @property
-    def right(self) -> np.ndarray:
-        return np.asarray((self._picks == self.marks).all(1))
+    def errors(self) -> np.ndarray:
+        return np.asarray((self._picks != self.marks).any(1), int)
 
     @property
     def map(self) -> float:
@@ -61,7 +68,7 @@ class MeanPrecision(Evaluation):
         score, error = jackknife(
             lambda kept: mean_average_precision(self.answers[kept], self.marks[kept]), self.groups
         )
-        return max(score - Z_95 * error, 0), min(score + Z_95 * error, 1)
+        return normal_interval(score, error)
 
     def figures(self) -> dict[str, Any]:
         return {"map": self.map, "f1": self.f1, "map_interval": list(self.interval)}
@@ -103,7 +110,7 @@ class MeanPrecision(Evaluation):
         return self.map, float(np.mean(guesses)), max(guesses)
 
 
-class MultiLabel(Task):
+class MultiLabel(Classification):
     activation, metric, evaluation = "sigmoid", "map", MeanPrecision
     description = "One probability for each label. A photo may have several labels, or none."
     # A photo that is turned away loses all its labels, which costs recall, so few may be.
@@ -177,9 +184,10 @@ class MultiLabel(Task):
         present = marks.sum(0)
         return np.asarray(np.log((present + 1) / (len(marks) - present + 1)))
 
-    def losses(self, from_logits: bool, units: int) -> tuple[Any, list[Any]]:
+    def losses(self, spec: ModelSpec, units: int) -> tuple[Any, list[Any]]:
         from keras import losses, metrics
 
+        from_logits = spec.outputs != PROBABILITIES
         precision = metrics.AUC(
             curve="PR",
             name=self.metric,
@@ -201,4 +209,5 @@ class MultiLabel(Task):
     def fisher_direction(self, logits: Any, noise: Any) -> Any:
         import tensorflow as tf
 
+        logits /= FISHER_TEMPERATURE
         return tf.sqrt(tf.sigmoid(logits) * tf.sigmoid(-logits)) * noise

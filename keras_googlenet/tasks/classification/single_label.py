@@ -8,12 +8,18 @@ import numpy as np
 
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.labels import Labels
+from keras_googlenet.core.spec import PROBABILITIES, ModelSpec
 from keras_googlenet.data.photos import Photo
 from keras_googlenet.inference.outputs import softmax
 from keras_googlenet.inference.prediction import Predictor
+from keras_googlenet.tasks.classification.task import (
+    FISHER_TEMPERATURE,
+    Classification,
+    Ranked,
+    listed,
+)
 from keras_googlenet.tasks.comparison import Comparison, mean_and_error
 from keras_googlenet.tasks.evaluation import Evaluation, Mistake, ratio, wilson_interval
-from keras_googlenet.tasks.task import Ranked, Task, listed
 
 # A calibrated classifier's Brier score is about this multiple of its error rate.
 BRIER_PER_ERROR = 1.4
@@ -23,10 +29,11 @@ class Accuracy(Evaluation):
     """Has `top1`, `top5` and the number `correct`."""
 
     title = "top-1"
+    meaning = "Top-1 is the share of photos whose likeliest label is the right one."
 
     @property
-    def right(self) -> np.ndarray:
-        return np.asarray(self.answers.argmax(1) == self.marks.argmax(1))
+    def errors(self) -> np.ndarray:
+        return np.asarray(self.answers.argmax(1) != self.marks.argmax(1), int)
 
     @property
     def correct(self) -> int:
@@ -90,7 +97,7 @@ class Accuracy(Evaluation):
         return float((hits / totals).mean()), chance, float(min(chance + luck, (1 + chance) / 2))
 
 
-class SingleLabel(Task):
+class SingleLabel(Classification):
     activation, metric, evaluation = "softmax", "accuracy", Accuracy
     description = "One probability for each label. They sum to 1."
     unsure_logit, familiar_share = 0.0, 0.955
@@ -162,9 +169,10 @@ class SingleLabel(Task):
 
         return ops.log(answers + 1e-6)
 
-    def losses(self, from_logits: bool, units: int) -> tuple[Any, list[Any]]:
+    def losses(self, spec: ModelSpec, units: int) -> tuple[Any, list[Any]]:
         from keras import losses, metrics
 
+        from_logits = spec.outputs != PROBABILITIES
         if units > 1:
             return losses.SparseCategoricalCrossentropy(from_logits), [self.metric]
         accuracy = metrics.BinaryAccuracy(self.metric, threshold=0 if from_logits else 0.5)
@@ -182,6 +190,6 @@ class SingleLabel(Task):
     def fisher_direction(self, logits: Any, noise: Any) -> Any:
         import tensorflow as tf
 
-        soft = tf.nn.softmax(logits)
+        soft = tf.nn.softmax(logits / FISHER_TEMPERATURE)
         direction = tf.sqrt(soft) * noise
         return direction - soft * tf.reduce_sum(direction, 1, keepdims=True)

@@ -1,4 +1,4 @@
-"""Runs a `.tflite` classifier on LiteRT."""
+"""Runs a `.tflite` on LiteRT."""
 
 import io
 import queue
@@ -15,14 +15,15 @@ from keras_googlenet.core.files import PathLike
 from keras_googlenet.core.labels import LABELS_FILE, LabelSource
 from keras_googlenet.core.ownership import readable
 from keras_googlenet.core.pixels import RAW, PixelRange, name_range, scaling
-from keras_googlenet.core.spec import PROBABILITIES, TAIL, Hints, ModelSpec, settle
+from keras_googlenet.core.spec import BOXES_LAYER, PROBABILITIES, TAIL, Hints, ModelSpec, settle
 from keras_googlenet.core.workspace import TFLITE_FILE
 from keras_googlenet.images.probes import draw_pictures
-from keras_googlenet.inference.outputs import observed_ending, to_probabilities
-from keras_googlenet.inference.prediction import Predictor
+from keras_googlenet.inference.boxes import OUTPUTS
+from keras_googlenet.inference.outputs import observed_ending
+from keras_googlenet.inference.prediction import Predictor, to_answers
 
 
-class Classifier(Predictor):
+class LiteModel(Predictor):
     """A `.tflite` model of photos. It needs no TensorFlow.
 
     Args:
@@ -33,8 +34,10 @@ class Classifier(Predictor):
         pixel_range: What a model from elsewhere takes, such as `(-1, 1)`.
 
     Raises:
-        UsageError: If the file is not an image classifier, or its labels are missing.
+        UsageError: If the file is of another kind, or its labels are missing.
     """
+
+    _wants_boxes: bool | None = None
 
     def __init__(
         self,
@@ -52,13 +55,17 @@ class Classifier(Predictor):
         self.content, self._threads = model, threads
         interpreter = open_interpreter(model, threads, name)
         inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+        if is_detector := sorted(detail["name"] for detail in outputs) == [*OUTPUTS]:
+            outputs.sort(key=lambda detail: detail["name"])
         shapes = [detail["shape"].tolist() for detail in inputs + outputs]
-        if [len(shape) for shape in shapes] != [4, 2] or shapes[0][::3] != [1, 3]:
+        carried = read_spec(io.BytesIO(model), name)
+        ranks = [4, 3, 3] if is_detector and carried else [4, 2]
+        if [len(shape) for shape in shapes] != ranks or shapes[0][::3] != [1, 3]:
             raise UsageError(
-                f"{name} is not an image classifier: expected one input [1, H, W, 3] and one "
-                f"output [1, N], not {shapes}."
+                f"{name} is not an image classifier or a whole detector of ours: expected one "
+                f"input [1, H, W, 3] and one output [1, N], not {shapes}."
             )
-        self._input, self._output = inputs[0], outputs[0]
+        self._input, self._output, self._outputs = inputs[0], outputs[-1], outputs
         self._idle: queue.SimpleQueue[Interpreter] = queue.SimpleQueue()
         self._idle.put(interpreter)
         self._range = name_range(pixel_range or RAW)
@@ -68,13 +75,17 @@ class Classifier(Predictor):
                 f"{name} expects normalised input (its range spans {span:.3g}), not pixels of "
                 "0-255. Give --pixel-range."
             )
-        carried, size = read_spec(io.BytesIO(model), name), (shapes[0][1], shapes[0][2])
+        size = shapes[0][1], shapes[0][2]
         if labels is None and carried is None and LABELS_FILE.encode() in model:
             raise UsageError(
                 f"{name} is damaged: the labels at its end are cut off or broken. Copy it again."
             )
         hints = Hints(labels, framing, pixel_range)
-        self.spec = settle(name, size, shapes[1][1], self._ending(carried, size), carried, hints)
+        ending = BOXES_LAYER if is_detector else self._ending(carried, size)
+        self.spec = settle(name, size, shapes[-1][-1], ending, carried, hints)
+        if self._wants_boxes not in (None, is_detector):
+            kind = Detector if is_detector else Classifier
+            raise UsageError(f"{name} is a {self.spec.task} model. Open it with {kind.__name__}.")
 
     def _ending(self, carried: ModelSpec | None, size: tuple[int, int]) -> str:
         if carried and self._output["name"] == PROBABILITIES:
@@ -84,7 +95,7 @@ class Classifier(Predictor):
         return observed_ending(self._invoke(draw_pictures(8, size)), slack)
 
     def run(self, batch: Sequence[np.ndarray]) -> np.ndarray:
-        return to_probabilities(self._invoke(batch), self.spec)
+        return to_answers(self._invoke(batch), self.spec)
 
     def _invoke(self, batch: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         try:
@@ -95,7 +106,9 @@ class Classifier(Predictor):
         for pixels in batch:
             interpreter.set_tensor(self._input["index"], self._quantize(pixels)[None])
             interpreter.invoke()
-            rows.append(interpreter.get_tensor(self._output["index"])[0])
+            rows.append(
+                np.concat([interpreter.get_tensor(o["index"])[0] for o in self._outputs], -1)
+            )
         self._idle.put(interpreter)
         scale, zero = self._output["quantization"]
         return (np.array(rows, np.float32) - zero) * (scale or 1)
@@ -135,6 +148,18 @@ class Classifier(Predictor):
                 np.rint(pixels / scale + zero), np.iinfo(dtype).min, np.iinfo(dtype).max
             )
         return pixels.astype(dtype, copy=False)
+
+
+class Classifier(LiteModel):
+    """A `.tflite` classifier. It needs no TensorFlow, and takes the arguments of `LiteModel`."""
+
+    _wants_boxes = False
+
+
+class Detector(LiteModel):
+    """A `.tflite` detector. It needs no TensorFlow, and `predict` gives a list of `Detection`."""
+
+    _wants_boxes = True
 
 
 def _name(interpreter: Interpreter, op: dict[str, Any]) -> str:

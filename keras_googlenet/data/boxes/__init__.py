@@ -1,0 +1,1 @@
+"""Reads photos with labelled boxes, in the forms that labelling tools save."""
