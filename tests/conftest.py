@@ -96,3 +96,33 @@ def plain(bundle):
     model = build(support.ended(simplify(read(kg.load_model(bundle / "model.keras")))))
     attach_spec(model, support.spec(labels=support.COLOURS))
     return model
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    from keras_googlenet.bundle.demo import write_shapes
+
+    write_shapes(folder := tmp_path_factory.mktemp("shapes"), 200)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def detector(shapes, tmp_path_factory):
+    """The bundle of a detector whose backbone is three convolutions, trained by a plain `fit`."""
+    import keras
+
+    import keras_googlenet as kg
+    from keras_googlenet.models import blocks
+    from keras_googlenet.models.detector import on_backbone
+
+    keras.utils.set_random_seed(0)
+    image = blocks.image_input((64, 64, 3))
+    x, maps = blocks.normalize(image), []
+    for name in ("conv1", "pool1", "conv3", "conv4", "conv5"):
+        maps.append(x := blocks.Blocks("batch", 1).conv(x, 32, 3, name, strides=2))
+    model = on_backbone(image, maps[2:], classes=3, width=0.5)
+    data, folder = kg.load_dataset(shapes, 64, 16), tmp_path_factory.mktemp("detector")
+    kg.compile_model(model, epochs=25, steps_per_epoch=len(data.train))
+    model.fit(data.train, epochs=25, verbose=0)
+    kg.export(model, folder, data)
+    return folder

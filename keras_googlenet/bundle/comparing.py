@@ -100,7 +100,8 @@ def compare(
     spoilt |= learnt
     results = [r.part(np.array([photo.name not in spoilt for photo in r.photos])) for r in results]
     only = results[0].errors < results[1].errors, results[1].errors < results[0].errors
-    times = time_interleaved([inference(model) for model in models])
+    calls = [inference(model, results[0].photos[0].source) for model in models]
+    times = time_interleaved(calls, min(model.timed_runs for model in models))
     sides = [
         Side(result, [photo.name for photo in result.part(wins).photos], time.p50_ms, _size(given))
         for result, wins, time, given in zip(results, only, times, (old, new), strict=True)

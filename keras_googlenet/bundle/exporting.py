@@ -18,7 +18,7 @@ from keras_googlenet.conversion.saved_model import write_saved_model
 from keras_googlenet.core import ownership, workspace
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import PathLike, plain_path, write_json
-from keras_googlenet.core.labels import LABELS_FILE, LabelSource, format_labels
+from keras_googlenet.core.labels import LABELS_FILE, Labels, LabelSource, format_labels
 from keras_googlenet.core.progress import logger
 from keras_googlenet.core.workspace import KERAS_FILE, TFLITE_FILE, TRAINED_FILE
 from keras_googlenet.data.history import remembering
@@ -117,18 +117,14 @@ def export_into(
         save_model(source.model, staging / TRAINED_FILE, source.trained.spec)
     if not (claim.folder / TRAINED_FILE).exists():  # Whatever follows, the training is not lost.
         claim.publish([names.pop(0)])
-    version = 1 + max(workspace.list_versions(claim.folder / workspace.SERVING_FOLDER), default=0)
-    serving = f"{workspace.SERVING_FOLDER}/{version}"
+    version, serving = next_version(claim)
 
     compression = compress_source(source, data, options)
     logger.info("Verifying")
     content = add_metadata(
         compression.chosen.content, compression.spec, source.model.name, str(version)
     )
-    (staging / serving).mkdir(parents=True)
-    for folder in (staging, staging / serving):
-        (folder / TFLITE_FILE).write_bytes(content)
-        (folder / LABELS_FILE).write_bytes(format_labels(compression.spec.labels))
+    stage_model(claim, serving, content, compression.spec.labels)
     written = verification.Written(source, compression, options, staging / TFLITE_FILE)
     checks = verification.require_passed(written.check(trained_here=training is not None))
     write_samples(LiteModel(content), staging / workspace.SAMPLES_FOLDER)
@@ -138,9 +134,27 @@ def export_into(
     checks += verification.require_passed([written.check_saved_model(staging / serving)])
 
     report = measuring.build_report(written, version, checks, training)
-    write_json(staging / workspace.REPORT_FILE, report.to_json())
-    page = render_page(report, data.inspection if data else None)
-    (staging / workspace.PAGE_FILE).write_text(page, "utf-8", "backslashreplace")
     write_configs(claim.folder)
-    claim.publish([*names, serving])  # Last, since a server takes a version as soon as it is there.
+    publish(claim, report, data, [*names, serving])
     return report
+
+
+def next_version(claim: ownership.Claim) -> tuple[int, str]:
+    """Returns the next export's number, and its folder in the bundle."""
+    version = 1 + max(workspace.list_versions(claim.folder / workspace.SERVING_FOLDER), default=0)
+    return version, f"{workspace.SERVING_FOLDER}/{version}"
+
+
+def stage_model(claim: ownership.Claim, serving: str, content: bytes, labels: Labels) -> None:
+    (claim.staging / serving).mkdir(parents=True)
+    for folder in (claim.staging, claim.staging / serving):
+        (folder / TFLITE_FILE).write_bytes(content)
+        (folder / LABELS_FILE).write_bytes(format_labels(labels))
+
+
+def publish(claim: ownership.Claim, report: Report, data: Dataset | None, names: list[str]) -> None:
+    """Adds the report to the staged files. A server takes a version at once, so name that last."""
+    write_json(claim.staging / workspace.REPORT_FILE, report.to_json())
+    page = render_page(report, data.inspection if data else None)
+    (claim.staging / workspace.PAGE_FILE).write_text(page, "utf-8", "backslashreplace")
+    claim.publish(names)

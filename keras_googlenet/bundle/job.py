@@ -12,7 +12,7 @@ from keras_googlenet.compression.source import open_source
 from keras_googlenet.core import ownership
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import PathLike
-from keras_googlenet.core.spec import USUAL_SIDE
+from keras_googlenet.core.spec import RCNN, USUAL_SIDE
 from keras_googlenet.graph.reading import read
 from keras_googlenet.models import catalog
 from keras_googlenet.report.records import Report
@@ -55,7 +55,14 @@ def run(
             "TF_CONFIG names several machines, and only training uses them. Use `train` on all "
             "of them, then `export` on one."
         )
-    with ownership.claim(out, ownership.TRAINS + ownership.EXPORTS, origin_of(data)) as claim:
+    if training.detector != RCNN and (training.box_regression or training.proposals == RCNN):
+        raise UsageError("--proposals and --box-regression need --detector rcnn.")
+    names = ownership.TRAINS + ownership.EXPORTS + ownership.PARTS
+    with ownership.claim(out, names, origin_of(data)) as claim:
+        if training.detector == RCNN:
+            from keras_googlenet.bundle.rcnn.job import run_rcnn
+
+            return run_rcnn(open_data(data, data_dir), claim, training, options)
         plan = plan_run(open_data(data, data_dir), Path(out), training)
         options.require_suited(plan.data.spec)
         name, size, width = (plan.settings[key] for key in ("model", "image_size", "width"))

@@ -14,6 +14,8 @@ from keras_googlenet.data import history
 from keras_googlenet.inference.flatbuffer import read_contents
 from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.report.records import Accuracy, CandidateFacts, ModelFacts, Report
+from keras_googlenet.tasks.evaluation import Evaluation
+from keras_googlenet.training.dataset import Dataset
 from keras_googlenet.training.records import TrainingRecord
 
 PACKAGES = ("tensorflow", "keras", "ai-edge-litert", "numpy", "pillow")
@@ -31,12 +33,14 @@ def build_report(
     if tested and judge and accuracy and (old := accuracy.trained) and (new := accuracy.exported):
         change = judge.task.compare(old.answers, new.answers, new.marks)
         checks = [*checks, confirm_on_test(change, written.options)]
+    # They were timed in turns, so their ratios hold. The file itself has the one figure.
+    drift = written.latency.p50_ms / compression.chosen.latency_ms
     candidates = [
         CandidateFacts(
             each is compression.chosen,
             each.graph.size,
             each.macs,
-            each.latency_ms,
+            each.latency_ms * drift,
             judge.evaluation(each.answers).score if judge and each.total.has_labels else None,
             each.comparison,
             each.risk if judge else 0.0,
@@ -89,19 +93,23 @@ def _accuracy(written: Written, judge: Judge) -> Accuracy:
         data.task.evaluation(model.spec, photos, marks, data.answers(model, photos), split, learnt)
         for model in (written.source.trained, LiteModel(written.file))
     )
+    return with_result(Accuracy(chosen.total, chosen.rounding), exported, trained, data)
+
+
+def with_result(
+    accuracy: Accuracy, exported: Evaluation, trained: Evaluation | None, data: Dataset
+) -> Accuracy:
     taught = {photo.group for photo in data.splits["train"]}
     mistakes = [
         dataclasses.replace(mistake, image=data.inspection.relative(mistake.image))
         for mistake in exported.mistakes()[:LISTED_MISTAKES]
     ]
-    near_copies = sum(photo.group in taught for photo in photos)
-    return Accuracy(
-        chosen.total,
-        chosen.rounding,
-        split,
-        exported,
-        trained,
-        near_copies,
-        exported.confusion(),
-        mistakes,
+    return dataclasses.replace(
+        accuracy,
+        split=exported.split,
+        exported=exported,
+        trained=trained,
+        near_copies=sum(photo.group in taught for photo in exported.photos),
+        confusion=exported.confusion(),
+        mistakes=mistakes,
     )

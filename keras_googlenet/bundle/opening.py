@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_googlenet.bundle.locating import locate_model
-from keras_googlenet.core.archives import read_spec
+from keras_googlenet.core.archives import SEEN_FILE, read_spec
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import PathLike
-from keras_googlenet.core.labels import LabelSource
+from keras_googlenet.core.labels import UNNAMED, LabelSource
 from keras_googlenet.core.ownership import readable
 from keras_googlenet.core.pixels import RAW, PixelRange
 from keras_googlenet.core.spec import Hints
-from keras_googlenet.core.workspace import KERAS_FILE, SERVING_FOLDER, TFLITE_FILE
+from keras_googlenet.core.workspace import KERAS_FILE, PARTS_FOLDER, SERVING_FOLDER, TFLITE_FILE
 from keras_googlenet.inference.crops import MultiCrop
 from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.inference.prediction import Ensemble, Predictor
+from keras_googlenet.regions.detector import RegionDetector, open_tflite
 from keras_googlenet.serving.endpoint import TIMEOUT_S
 
 type Model = PathLike | Predictor
@@ -72,8 +73,10 @@ def open_model(
         return RemotePredictor(model, labels, timeout)
     path = locate_model(model)
     if path.suffix.lower() == ".tflite":
+        # Work that needs no names, such as timing, takes the network itself.
+        kind = LiteModel if labels is UNNAMED else open_tflite
         return _with_history(
-            LiteModel(path, labels, threads, framing=framing, pixel_range=pixel_range), path
+            kind(path, labels, threads, framing=framing, pixel_range=pixel_range), path
         )
     from keras_googlenet.conversion.predictors import KerasPredictor, SavedModelPredictor
     from keras_googlenet.graph.adapting import describe
@@ -91,7 +94,7 @@ def open_ensemble(models: Models, options: OpenOptions) -> Predictor:
         raise UsageError("--scales needs --crops or --dense.")
     given = [models] if isinstance(models, (str, os.PathLike, Predictor)) else models
     members = [open_among(model, options, len(given)) for model in given]
-    return members[0] if len(members) == 1 else Ensemble(members)
+    return members[0] if len(members) == 1 else members[0].joined(Ensemble(members), members)
 
 
 def open_among(model: Model, options: OpenOptions, count: int) -> Predictor:
@@ -141,6 +144,8 @@ def _with_history(model: Predictor, tflite: Path) -> Predictor:
     bundle = folder.parent.parent if folder.parent.name == SERVING_FOLDER else folder
     with contextlib.suppress(FileNotFoundError):
         latest = filecmp.cmp(tflite, bundle / TFLITE_FILE, shallow=False)
-        if latest and (exported := read_spec(bundle / KERAS_FILE, bundle)):
+        if latest and isinstance(model, RegionDetector):
+            model.spec = model.spec.replace(seen=(bundle / PARTS_FOLDER / SEEN_FILE).read_bytes())
+        elif latest and (exported := read_spec(bundle / KERAS_FILE, bundle)):
             model.spec = model.spec.replace(seen=exported.seen)
     return model

@@ -4,7 +4,7 @@ import dataclasses
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from keras_googlenet.compression.options import QUANTIZATIONS
-from keras_googlenet.core.spec import FRAMINGS
+from keras_googlenet.core.spec import DETECTORS, FRAMINGS, PROPOSALS
 
 DATA_HELP = "class folders or splits of them, a CSV file, tfds:NAME, or VOC, COCO or YOLO boxes"
 MODEL_HELP = "a bundle folder, .tflite, .keras, .h5 or SavedModel"
@@ -131,6 +131,24 @@ def add_training(parser: ArgumentParser) -> None:
         "--width",
         type=float,
         help="multiplies each layer's filters; needs --weights none",
+    )
+
+
+def add_detector(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("boxes")
+    group.add_argument(
+        "--detector",
+        choices=DETECTORS,
+        help="rcnn is the paper's, for study (default: single-shot)",
+    )
+    group.add_argument(
+        "--proposals",
+        choices=PROPOSALS,
+        default="paper",
+        help="R-CNN's regions: coarse search and 200 learned boxes, or fine search alone",
+    )
+    group.add_argument(
+        "--box-regression", action="store_true", help="R-CNN moves each region onto its object"
     )
 
 

@@ -10,6 +10,7 @@ from keras_googlenet.compression.options import ExportOptions
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_job(parser)
     flags.add_training(parser)
+    flags.add_detector(parser)
     flags.add_export(parser)
 
 

@@ -1,5 +1,6 @@
 """Keeps a model's spec in its file. A `.keras` is a zip archive, and a `.tflite` ends in one."""
 
+import io
 import zipfile
 import zlib
 from pathlib import Path
@@ -9,6 +10,8 @@ from keras_googlenet.core.labels import LABELS_FILE, format_labels, parse_labels
 from keras_googlenet.core.spec import SPEC_FILE, ModelSpec, stored_spec
 
 SEEN_FILE = "seen.bin"
+# Makes a classifier's file a whole R-CNN.
+REGIONS_FILE = "rcnn.json"
 MEMBERS = (LABELS_FILE, SPEC_FILE, SEEN_FILE)
 DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError, RuntimeError)
 
@@ -34,6 +37,14 @@ def read_spec(file: Path | BinaryIO, origin: object) -> ModelSpec | None:
     except DAMAGE:
         return None
     return spec_from(files, origin)
+
+
+def read_member(content: bytes, name: str) -> bytes | None:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            return archive.read(name)
+    except DAMAGE:
+        return None
 
 
 def spec_from(files: dict[str, bytes], origin: object) -> ModelSpec | None:

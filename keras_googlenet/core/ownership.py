@@ -38,6 +38,7 @@ EXPORTED_FILES = (
 # What `train` and `export` write. `run` does both.
 TRAINS = (TRAINED_FILE, TRAINING_FOLDER)
 EXPORTS = (TRAINED_FILE, SERVING_FOLDER, SAMPLES_FOLDER, *EXPORTED_FILES)
+PARTS = (workspace.PARTS_FOLDER,)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,7 +177,7 @@ def _require_ours(folder: Path, names: Sequence[str], released: dict[str, Path])
     written = _read_record(folder)
 
     def is_ours(path: Path, name: str) -> bool:
-        if name == SAMPLES_FOLDER:  # It is judged file by file.
+        if name in (SAMPLES_FOLDER, *PARTS):  # These are judged by what is in them.
             return path.is_dir()
         if name == SERVING_FOLDER:
             versions = workspace.list_versions(path).values()

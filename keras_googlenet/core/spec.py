@@ -12,6 +12,8 @@ SPEC_FILE = "spec.json"
 CLASSIFICATION, MULTI_LABEL, DETECTION = "classification", "multi-label", "detection"
 WHOLE, CENTRE = FRAMINGS = ("whole", "centre")
 PROBABILITIES, SOFTMAX_LOGITS, SIGMOID_LOGITS = "probabilities", "softmax logits", "sigmoid logits"
+RCNN = "rcnn"
+DETECTORS, PROPOSALS = ("single-shot", RCNN), ("paper", RCNN)
 USUAL_SIDE = 224
 STORED = ("task", "framing", "pixel_range", "mirror")
 # Starts the names of what turns logits into the answer. That stays in float in an int8 file.

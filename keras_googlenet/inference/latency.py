@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_googlenet.images.decoding import Source
 from keras_googlenet.inference.prediction import Predictor
 
 WARM_UP = 3
@@ -60,10 +61,12 @@ def time_interleaved(calls: Sequence[Callable[[], object]], runs: int = 50) -> l
     return [Latency(*np.percentile(record, (50, 95)).tolist()) for record in times]
 
 
-def inference(model: Predictor) -> Callable[[], object]:
-    """Returns a call that answers for one decoded image."""
+def inference(model: Predictor, photo: Source | None = None) -> Callable[[], object]:
+    """Returns a call that answers for one decoded photo, or for noise."""
     pixels = np.random.default_rng(0).integers(256, size=(*model.size, 3), dtype=np.uint8)
-    return functools.partial(model.confident().run, [model.prepare(pixels)])
+    return functools.partial(
+        model.confident().run, [model.prepare(pixels if photo is None else photo)]
+    )
 
 
 def describe_machine() -> str:

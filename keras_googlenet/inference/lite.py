@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from keras_googlenet.core.archives import read_spec
+from keras_googlenet.core.archives import REGIONS_FILE, read_member, read_spec
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import PathLike
 from keras_googlenet.core.labels import LABELS_FILE, LabelSource
@@ -49,9 +49,9 @@ class LiteModel(Predictor):
         pixel_range: PixelRange | None = None,
     ) -> None:
         name = "The model" if isinstance(model, bytes) else model
-        if not isinstance(model, bytes):
-            path = Path(model)
-            model = (readable(path) / TFLITE_FILE if path.is_dir() else path).read_bytes()
+        model = model if isinstance(model, bytes) else read_model(Path(model))
+        if self._wants_boxes is not None and read_member(model, REGIONS_FILE):
+            raise UsageError(f"{name} is an R-CNN. Open it with open_model.")
         self.content, self._threads = model, threads
         interpreter = open_interpreter(model, threads, name)
         inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
@@ -160,6 +160,10 @@ class Detector(LiteModel):
     """A `.tflite` detector. It needs no TensorFlow, and `predict` gives a list of `Detection`."""
 
     _wants_boxes = True
+
+
+def read_model(path: Path) -> bytes:
+    return (readable(path) / TFLITE_FILE if path.is_dir() else path).read_bytes()
 
 
 def _name(interpreter: Interpreter, op: dict[str, Any]) -> str:

@@ -33,6 +33,7 @@ class Predictor(abc.ABC):
     spec: ModelSpec
     batch_size = 1
     model_count = 1
+    timed_runs = 50
 
     @property
     def labels(self) -> Labels:
@@ -50,11 +51,19 @@ class Predictor(abc.ABC):
     def run(self, batch: Sequence[Any]) -> np.ndarray:
         """Returns each prepared photo's probabilities or, as in `inference/boxes.py`, its boxes."""
 
+    def above(self, floor: float) -> Self:
+        """Returns this model, with the boxes that score from `floor`."""
+        other = copy.copy(self)
+        other.spec = self.spec.replace(floor=floor)
+        return other
+
     def confident(self) -> Self:
         """Returns this model, with no time spent on boxes that are under its threshold."""
-        quick = copy.copy(self)
-        quick.spec = self.spec.replace(floor=0.999 * min(self.spec.sure_from))
-        return quick
+        return self.above(0.999 * min(self.spec.sure_from))
+
+    def joined(self, together: Predictor, members: Sequence[Predictor]) -> Predictor:
+        """Returns the best form of an `Ensemble` whose first member this is."""
+        return together
 
     def activation_map(self, pixels: np.ndarray, index: int) -> np.ndarray:
         """Returns how much each cell of the last feature map speaks for a class."""

@@ -16,8 +16,7 @@ from keras_googlenet.models.blocks import Blocks, Shape
 from keras_googlenet.models.googlenet import GoogLeNet
 
 PYRAMID = "pyramid"
-# For each stride: the module that it reads, and its width.
-LEVELS = {32: ("inception_5b", 128), 16: ("inception_4e", 96), 8: ("inception_3b", 64)}
+MODULES, WIDTHS = ("inception_3b", "inception_4e", "inception_5b"), (64, 96, 128)
 # Nearly every cell is background. A head that starts so spares the backbone.
 FIRST_SCORE = 0.01
 
@@ -51,10 +50,21 @@ def GoogLeNetDetector(  # noqa: N802
             f"{STRIDES[-1]}. Received: {classes} and {input_shape[:2]}"
         )
     base = GoogLeNet(False, weights, input_shape=input_shape, width=width, **backbone)
-    blocks, above, heads = Blocks("batch", max(width, 0.5)), None, {}
-    for stride, (module, filters) in LEVELS.items():
+    maps = [base.get_layer(module).output for module in MODULES]
+    model = on_backbone(base.input, maps, classes, max(width, 0.5), name)
+    if weights is not None and pretrained.in_bundle(weights).suffix == ".keras":
+        pretrained.load_weights(model, weights)
+    return model
+
+
+def on_backbone(
+    image: KerasTensor, maps: list[KerasTensor], classes: int, width: float, name: str | None = None
+) -> keras.Model:
+    """Puts the pyramid and the heads on maps with strides of 8, 16 and 32."""
+    blocks, above, heads = Blocks("batch", width), None, {}
+    for stride, source, filters in reversed([*zip(STRIDES, maps, WIDTHS, strict=True)]):
         level = f"{PYRAMID}_{stride}"
-        x = blocks.conv(base.get_layer(module).output, filters, 1, f"{level}_reduce")
+        x = blocks.conv(source, filters, 1, f"{level}_reduce")
         if above is not None:
             above = blocks.conv(above, filters, 1, f"{level}_above")
             # Bilinear, since XNNPACK has no nearest-neighbour resize.
@@ -68,10 +78,7 @@ def GoogLeNetDetector(  # noqa: N802
         for i, part in enumerate((LOCATION, SCORE))
     ]
     output = layers.Concatenate(dtype="float32", name=BOXES_LAYER)(parts)
-    model = keras.Model(base.input, output, name=name)
-    if weights is not None and pretrained.in_bundle(weights).suffix == ".keras":
-        pretrained.load_weights(model, weights)
-    return model
+    return keras.Model(image, output, name=name)
 
 
 def _head(x: KerasTensor, classes: int, level: str) -> list[KerasTensor]:

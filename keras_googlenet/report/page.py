@@ -6,14 +6,21 @@ import io
 from typing import Any
 
 import jinja2
+import numpy as np
 from PIL import Image
 
 from keras_googlenet.conversion.signatures import MODEL_NAME
+from keras_googlenet.core.labels import Labels
+from keras_googlenet.core.spec import ModelSpec
 from keras_googlenet.data.inspection import Inspection
 from keras_googlenet.data.photos import Photo
 from keras_googlenet.images import decoding, framing
+from keras_googlenet.inference.boxes import Detection
+from keras_googlenet.inference.drawing import draw_boxes
 from keras_googlenet.report import plots
+from keras_googlenet.report.advice import advise
 from keras_googlenet.report.records import Report, curl_line
+from keras_googlenet.tasks.evaluation import Mistake
 
 LISTED_FINDINGS = 200
 MATRIX_CLASSES = 12
@@ -28,12 +35,14 @@ def render_page(report: Report, data: Inspection | None = None) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["percent"] = lambda value: "-" if value is None else f"{value:.1%}"
-    accuracy, pictures = report.accuracy, {}
+    accuracy, pictures = report.accuracy, []
     if data and accuracy and accuracy.exported and report.settings.thumbnails:
         named = {data.relative(photo.name): photo for photo in accuracy.exported.photos}
-        pictures = {wrong.image: _thumbnail(named[wrong.image]) for wrong in accuracy.mistakes}
+        pictures = [_thumbnail(named[m.image], m, report.labels) for m in accuracy.mistakes]
     return environment.get_template("report.html.jinja").render(
         report=report,
+        advice=[*advise(report)],
+        boxes=ModelSpec((), task=report.task).has_boxes,
         candidates_plot=plots.plot_candidates(report),
         training_plot=plots.plot_training(report),
         matrix=_matrix(accuracy.confusion if accuracy else []),
@@ -56,9 +65,13 @@ def _matrix(confusion: list[list[int]]) -> dict[str, Any]:
     return {"shown": shown, "partial": len(ranked) > len(shown), "counts": counts, "totals": totals}
 
 
-def _thumbnail(photo: Photo) -> str:
+def _thumbnail(photo: Photo, mistake: Mistake, labels: Labels) -> str:
     image, file = decoding.decode(photo.source, THUMBNAIL_SIDE), io.BytesIO()
     image.thumbnail((THUMBNAIL_SIDE * 3 // 2,) * 2)
+    if mistake.box:
+        left, top, right, bottom = np.multiply(mistake.box, image.size * 2)
+        label = labels[mistake.predicted or mistake.truth or 0]
+        image = draw_boxes(image, [Detection(label, 1, (left, top, right, bottom))], labels)
     # The pixels alone, since a photo's comments may say where it was taken.
     Image.frombytes("RGB", image.size, image.tobytes()).save(file, "JPEG")
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -26,7 +26,7 @@ def plot_candidates(report: Report) -> str | None:
         )
     axes.axhline(0, color=GREY, linestyle="--", linewidth=1)
     axes.margins(0.2)
-    axes.set(xlabel="Latency on one thread, ms", ylabel="Points against the trained model")
+    axes.set(xlabel="Milliseconds for one photo", ylabel="Points against the trained model")
     return _data_url(figure)
 
 
@@ -34,8 +34,9 @@ def plot_training(report: Report) -> str | None:
     if not report.training:
         return None
     history = report.training.history
+    metric = next(task.metric for task in TASKS.values() if task.metric in history[0])
     figure = Figure((7, 2.8), layout="constrained")
-    for axes, name in zip(figure.subplots(1, 2), (TASKS[report.task].metric, "loss"), strict=True):
+    for axes, name in zip(figure.subplots(1, 2), (metric, "loss"), strict=True):
         for key, label, colour in ((name, "training", GREY), (f"val_{name}", "validation", BLUE)):
             axes.plot(
                 [row["epoch"] for row in history],

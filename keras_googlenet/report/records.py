@@ -73,6 +73,22 @@ class CandidateFacts:
 
 
 @dataclasses.dataclass(frozen=True)
+class RegionFacts:
+    """What a whole photo costs an R-CNN. The report's `model` and `latency` are of one region.
+
+    Attributes:
+        proposals: The mean number of regions.
+        coverage: The share of the objects that one of them overlaps by half.
+        seconds: On all cores, after selective search.
+    """
+
+    proposals: float
+    coverage: float
+    macs: int
+    seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
 class Report:
     """Every setting and figure of one export. `docs/bundle.md` describes the fields."""
 
@@ -91,6 +107,7 @@ class Report:
     candidates: list[CandidateFacts]
     data: dict[str, Any] | None
     training: TrainingRecord | None
+    regions: RegionFacts | None = None
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> dict[str, Any]:
@@ -106,8 +123,9 @@ class Report:
         """Returns the figures that decide whether to ship, in words."""
         lines = {"Accuracy": "not measured, since there were no labelled photos"}
         accuracy, model = self.accuracy, self.model
-        if accuracy and accuracy.exported and accuracy.trained:
-            parts = [accuracy.exported.describe(), f"as trained, {accuracy.trained.score:.1%}"]
+        if accuracy and accuracy.exported:
+            parts = [accuracy.exported.describe()]
+            parts += [f"as trained, {accuracy.trained.score:.1%}"] if accuracy.trained else []
             if accuracy.split == "validation":
                 parts.append("these photos also chose the epoch and the model, which flatters it")
             if accuracy.near_copies:
@@ -130,6 +148,12 @@ class Report:
         )
         lines["MACs"] = f"{model.macs:,} of a budget of {self.settings.mac_budget:,.0f}"
         lines["Latency"] = f"{self.latency.p50_ms:.2f} ms on one thread of {self.latency.device}"
+        if regions := self.regions:
+            lines["Whole photo"] = (
+                f"{regions.proposals:.0f} regions, which cover {regions.coverage:.1%} of the "
+                f"objects: {regions.macs:,} MACs, and {regions.seconds:.1f} s on all cores after "
+                "selective search. The other costs are for one region"
+            )
         return lines
 
 

@@ -64,6 +64,8 @@ def predict_reply(outputs: Outputs, by_row: bool) -> Json:
 
 
 def classify_reply(outputs: Outputs) -> Json:
+    if "boxes" in outputs:
+        raise _bad("A detector has no classify signature. Use :predict.")
     rows = zip(outputs["labels"].tolist(), outputs["scores"].tolist(), strict=True)
     return {"results": [list(zip(*row, strict=True)) for row in rows]}
 

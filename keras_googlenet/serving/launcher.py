@@ -83,7 +83,8 @@ def serve(
         >>> with serve("result/") as server:  # doctest: +SKIP
         ...     open_model(server.url).predict("cat.jpg")
     """
-    base, engine = _find_base(Path(bundle)), _choose(engine)
+    base = _find_base(Path(bundle))
+    engine = _choose(engine, max(workspace.list_versions(base).items())[1])
     with contextlib.ExitStack() as stack:
         rest = stack.enter_context(hosting.listen(host, port))
         address, port = rest.getsockname()[:2]
@@ -109,17 +110,19 @@ def _find_base(bundle: Path) -> Path:
     raise UsageError(f"{bundle} holds no export. Pass the --out folder of `run` or `export`.")
 
 
-def _choose(engine: str) -> str:
+def _choose(engine: str, version: Path) -> str:
     if engine not in ("auto", *OBSTACLES):
         raise UsageError(f"--engine must be auto, {', '.join(OBSTACLES)}. Received: {engine!r}")
     reasons: list[str] = []
     for name in OBSTACLES if engine == "auto" else [engine]:
-        if reason := OBSTACLES[name]():
+        unfit = name != "builtin" and not (version / "saved_model.pb").exists()
+        if reason := "this bundle has no SavedModel" if unfit else OBSTACLES[name]():
             reasons.append(reason)
             continue
         if name == "builtin" and reasons:
             logger.info(
-                "TF Serving cannot run here: %s. Using the built-in server.", ", and ".join(reasons)
+                "TF Serving cannot run here: %s. Using the built-in server.",
+                ", and ".join(dict.fromkeys(reasons)),
             )
         return name
     raise UsageError(f"--engine {engine} cannot run: {reasons[0]}. Try --engine builtin.")

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from keras_googlenet.core.progress import logger
 from keras_googlenet.core.workspace import TFLITE_FILE, list_versions
 from keras_googlenet.images import decoding
 from keras_googlenet.inference.latency import inference
-from keras_googlenet.inference.lite import LiteModel
+from keras_googlenet.inference.prediction import Predictor
+from keras_googlenet.regions.detector import open_tflite
 from keras_googlenet.serving.endpoint import (
     STOPPING,
     TIMEOUT_S,
@@ -26,6 +27,7 @@ from keras_googlenet.serving.endpoint import (
     ServerError,
     Values,
 )
+from keras_googlenet.serving.outputs import outputs_for, photo_signatures, tensor
 
 POLL_S = 1.0
 
@@ -36,7 +38,7 @@ class _Loaded(NamedTuple):
     number: int
     folder: Path
     stamp: Stamp
-    model: LiteModel
+    model: Predictor
 
 
 class LocalEndpoint:
@@ -112,17 +114,13 @@ class LocalEndpoint:
 
     def metadata(self, version: int | None) -> Json:
         number, model = self._find(version)
-        classes = len(model.labels)
-        top = min(signatures.TOP, classes)
-        names, scores = _tensor("STRING", top), _tensor("FLOAT", top)
-        answer = {"probabilities": _tensor("FLOAT", classes), "labels": names, "scores": scores}
-        answer["sure"] = _tensor("BOOL")
+        files, pixels = tensor("STRING"), tensor("UINT8", *model.size, 3)
         ends = {
-            signatures.BYTES: (_tensor("STRING"), answer),
-            signatures.PIXELS: (_tensor("UINT8", *model.size, 3), answer),
-            signatures.CLASSIFY: (_tensor("STRING"), {"classes": names, "scores": scores}),
-            signatures.CLASS_NAMES: (_tensor("INT32"), {"labels": _tensor("STRING")}),
-            signatures.SPEC: (_tensor("INT32"), {signatures.SPEC: _tensor("STRING")}),
+            name: (pixels if name == signatures.PIXELS else files, outputs)
+            for name, outputs in photo_signatures(model.spec).items()
+        } | {
+            signatures.CLASS_NAMES: (tensor("INT32"), {"labels": tensor("STRING")}),
+            signatures.SPEC: (tensor("INT32"), {signatures.SPEC: tensor("STRING")}),
         }
         definitions = {
             name: {
@@ -152,25 +150,22 @@ class LocalEndpoint:
             raise ServerError(
                 400, f"Each image must be {(*model.size, 3)}, not {values.shape[1:]}."
             )
-        rows, deadline = [], time.monotonic() + TIMEOUT_S
+        if signature not in photo_signatures(model.spec):
+            raise ServerError(
+                400, f'Serving signature name: "{signature}" not found in signature def'
+            )
+        model = model.confident() if signature == signatures.BYTES else model
+        rows, sides, deadline = [], [], time.monotonic() + TIMEOUT_S
         for value in values:
             if self._stopped.is_set():
                 raise ServerError(503, STOPPING)
             if time.monotonic() > deadline:
                 raise ServerError(504, TOO_SLOW)
-            rows.append(model.run([_decode(model, value) if isinstance(value, bytes) else value]))
-        probabilities = np.concatenate(rows)
-        best = np.argsort(-probabilities, kind="stable")[:, : signatures.TOP]
-        scores = np.take_along_axis(probabilities, best, 1)
-        sure = (probabilities >= model.spec.sure_from).any(1)
-        return {
-            "probabilities": probabilities,
-            "labels": labels[best],
-            "scores": scores,
-            "sure": sure,
-        }
+            rows.append(model.run([_prepare(model, value)]))
+            sides.append(decoding.geometry(value)[0] if model.spec.has_boxes else (0, 0))
+        return outputs_for(signature, np.concatenate(rows), sides, model.spec)
 
-    def _find(self, version: int | None) -> tuple[int, LiteModel]:
+    def _find(self, version: int | None) -> tuple[int, Predictor]:
         current = self._current
         if not current or version not in (None, current.number):
             wanted = f"Specific({MODEL_NAME}, {version})" if version else f"Latest({MODEL_NAME})"
@@ -189,12 +184,14 @@ def stamp(folder: Path) -> Stamp:
 
 def _load(number: int, folder: Path) -> _Loaded:
     # Stamped first, so that a file replaced in between is loaded again.
-    loaded = _Loaded(number, folder, stamp(folder), LiteModel(folder))
+    loaded = _Loaded(number, folder, stamp(folder), open_tflite(folder))
     inference(loaded.model)()
     return loaded
 
 
-def _decode(model: LiteModel, file: bytes) -> np.ndarray:
+def _prepare(model: Predictor, file: bytes | np.ndarray) -> Any:
+    if isinstance(file, np.ndarray):  # Framed already, which a detector's framing leaves as it is.
+        return model.prepare(file) if model.spec.has_boxes else file
     # Other formats would work here, and then fail once the client meets TF Serving.
     if not file.startswith((signatures.JPEG, signatures.PNG)):
         raise ServerError(400, signatures.WRONG_FORMAT)
@@ -206,8 +203,3 @@ def _decode(model: LiteModel, file: bytes) -> np.ndarray:
         return model.prepare(file)
     except decoding.UnreadableImageError as error:
         raise ServerError(400, str(error)) from error
-
-
-def _tensor(dtype: str, *shape: int) -> Json:
-    dimensions = [{"size": str(size), "name": ""} for size in (-1, *shape)]
-    return {"dtype": f"DT_{dtype}", "tensor_shape": {"dim": dimensions, "unknown_rank": False}}

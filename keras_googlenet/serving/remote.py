@@ -1,6 +1,7 @@
 """A served model, as a `Predictor`."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -12,10 +13,12 @@ from PIL import Image
 from keras_googlenet.conversion import signatures
 from keras_googlenet.core.errors import UsageError, require_range
 from keras_googlenet.core.labels import LabelSource
-from keras_googlenet.core.spec import PROBABILITIES, Hints, settle, stored_spec
+from keras_googlenet.core.spec import BOXES_LAYER, PROBABILITIES, Hints, settle, stored_spec
 from keras_googlenet.images import decoding, framing
+from keras_googlenet.inference.boxes import LABEL_COLUMN
 from keras_googlenet.inference.prediction import Predictor
-from keras_googlenet.serving.endpoint import TIMEOUT_S, Endpoint, Outputs, ServerError
+from keras_googlenet.regions.proposals import LONG_SIDE
+from keras_googlenet.serving.endpoint import TIMEOUT_S, Endpoint, Json, Outputs, ServerError, Values
 from keras_googlenet.serving.rest_client import RestClient
 
 URL = re.compile(
@@ -46,22 +49,24 @@ class RemotePredictor(Predictor):
             reply = self._endpoint.metadata(self._version)
             offered = reply["metadata"]["signature_def"]["signature_def"]
             ends = offered[signatures.PIXELS]
-            pixels, probabilities = (
-                [int(side["size"]) for side in tensor["tensor_shape"]["dim"]]
-                for tensor in (ends["inputs"]["pixels"], ends["outputs"]["probabilities"])
+            _, height, width, _ = _shape(ends["inputs"]["pixels"])
+            stored = None
+            if signatures.SPEC in offered:
+                (stored,) = self._ask(signatures.SPEC, np.zeros(1, np.int32))["spec"]
+            classes = (
+                len(json.loads(stored)["thresholds"])
+                if stored
+                else _shape(ends["outputs"]["probabilities"])[1]
             )
-            size, classes = (pixels[1], pixels[2]), probabilities[1]
         except (KeyError, IndexError, TypeError) as error:
             raise UsageError(f"{url} does not serve a model of keras-googlenet's.") from error
-        indices = np.arange(classes, dtype=np.int32)
-        names = self._endpoint.predict(signatures.CLASS_NAMES, indices, self._version)["labels"]
+        names = self._ask(signatures.CLASS_NAMES, np.arange(classes, dtype=np.int32))["labels"]
         self._indices = {name: index for index, name in enumerate(names)}
-        stored = None
-        if signatures.SPEC in offered:
-            (stored,) = self._endpoint.predict(signatures.SPEC, indices[:1], self._version)["spec"]
         carried = stored_spec(tuple(names), stored, url)
-        self.spec = settle(url, size, classes, PROBABILITIES, carried, Hints(labels))
-        self._side = max(framing.covered(self.spec))
+        ending = BOXES_LAYER if carried.has_boxes else PROBABILITIES
+        self.spec = settle(url, (height, width), classes, ending, carried, Hints(labels))
+        # A detector may be an R-CNN, which cuts its regions from a larger copy.
+        self._side = max(*framing.covered(self.spec), LONG_SIDE * self.spec.has_boxes)
 
     def prepare(self, image: decoding.Source) -> bytes:
         """Returns a JPEG or PNG file as it is, and any other photo as a small PNG."""
@@ -76,33 +81,38 @@ class RemotePredictor(Predictor):
 
     def run(self, batch: Sequence[bytes | np.ndarray]) -> np.ndarray:
         if isinstance(batch[0], np.ndarray):  # Crops, at the model's size already.
-            outputs = self._endpoint.predict(signatures.PIXELS, np.array(batch), self._version)
+            outputs = self._ask(signatures.PIXELS, np.array(batch))
         else:
-            outputs = self._classify([bytes(file) for file in batch])
-        probabilities = outputs["probabilities"].astype(np.float32)
-        self._require_same_classes(probabilities, outputs)
-        return probabilities
+            outputs = self._send([bytes(file) for file in batch])
+        name = signatures.CANDIDATES if self.spec.has_boxes else "probabilities"
+        if name not in outputs or not self._has_same_classes(outputs[name].astype(float), outputs):
+            raise UsageError(f"{self._url} now serves a model with other classes. Start again.")
+        return outputs[name].astype(np.float32)
 
-    def _classify(self, files: list[bytes]) -> Outputs:
+    def _ask(self, signature: str, values: Values) -> Outputs:
+        return self._endpoint.predict(signature, values, self._version)
+
+    def _send(self, files: list[bytes]) -> Outputs:
+        signature = signatures.CANDIDATES if self.spec.has_boxes else signatures.BYTES
         try:
-            return self._endpoint.predict(signatures.BYTES, files, self._version)
+            return self._ask(signature, files)
         except ServerError as error:
             if error.status != 400:
                 raise
         # TensorFlow refuses some slightly damaged files that Pillow reads.
-        converted = [self.prepare(decoding.decode(f, self._side)) for f in files]
-        return self._endpoint.predict(signatures.BYTES, converted, self._version)
+        return self._ask(signature, [self.prepare(decoding.decode(f, self._side)) for f in files])
 
-    def _require_same_classes(self, probabilities: np.ndarray, outputs: Outputs) -> None:
+    def _has_same_classes(self, answers: np.ndarray, outputs: Outputs) -> bool:
         places = np.array([[self._indices.get(n, -1) for n in row] for row in outputs["labels"]])
-        if (
-            probabilities.shape[1] != len(self.labels)
-            or places.min() < 0
-            or not np.allclose(
-                np.take_along_axis(probabilities, places, 1), outputs["scores"].astype(float)
-            )
-        ):
-            raise UsageError(f"{self._url} now serves a model with other classes. Start again.")
+        if self.spec.has_boxes:
+            return np.array_equal(places, answers[..., LABEL_COLUMN])
+        fits = answers.shape[1] == len(self.labels) and places.min() >= 0
+        scores = outputs["scores"].astype(float)
+        return bool(fits and np.allclose(np.take_along_axis(answers, places, 1), scores))
+
+
+def _shape(tensor: Json) -> list[int]:
+    return [int(side["size"]) for side in tensor["tensor_shape"]["dim"]]
 
 
 def _connect(url: str, timeout: float) -> tuple[Endpoint, int | None]:

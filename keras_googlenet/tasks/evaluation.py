@@ -94,6 +94,10 @@ class Evaluation(abc.ABC):
     def aside(self) -> str:
         """Words any second figure, to follow the main one."""
 
+    def plainly(self) -> str:
+        """Says how good the model is, with no term of the trade."""
+        return f"It gets about {100 * (1 - self.right.mean()):.0f} photos in 100 wrong."
+
     def confusion(self) -> list[list[int]]:
         """Returns rows of a true index, a predicted one and a count, if the task has such pairs."""
         return []
@@ -186,8 +190,10 @@ def jackknife(figure: Callable[[np.ndarray], float], groups: np.ndarray) -> tupl
     return figure(folds >= 0), float(np.std(parts) * (len(parts) - 1) ** 0.5)
 
 
-def normal_interval(share: float, error: float) -> tuple[float, float]:
-    return max(share - Z_95 * error, 0), min(share + Z_95 * error, 1)
+def normal_interval(share: float, error: float, count: int) -> tuple[float, float]:
+    """Allows for one more wrong photo than was seen, or a perfect score would seem certain."""
+    low = min(share - Z_95 * error, share * count / (count + 1))
+    return max(low, 0), min(share + Z_95 * error, 1)
 
 
 def wilson_interval(share: float, count: float) -> tuple[float, float]:

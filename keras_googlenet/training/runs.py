@@ -11,7 +11,7 @@ from keras_googlenet.core import workspace
 from keras_googlenet.core.archives import read_spec
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import file_digest
-from keras_googlenet.core.spec import CENTRE, ModelSpec
+from keras_googlenet.core.spec import CENTRE, RCNN, ModelSpec
 from keras_googlenet.core.workspace import SETTINGS_FILE, TRAINING_FOLDER
 from keras_googlenet.models import catalog, pretrained
 from keras_googlenet.tasks import task_of
@@ -47,6 +47,10 @@ def plan_run(data: Dataset, out: Path, options: TrainOptions) -> Run:
         UsageError: If the data cannot be trained on, or `out` holds another run.
     """
     data.inspection.require_trainable()
+    if options.detector == RCNN:
+        raise UsageError("R-CNN trains in several steps, with exports between. Use `run`.")
+    if options.detector and not data.inspection.has_boxes:
+        raise UsageError(f"--detector needs boxes, and {data.inspection.origin} has none.")
     stored = _stored_settings(out / TRAINING_FOLDER)
     earlier = options.weights and training_record(pretrained.in_bundle(options.weights))
     inherited = earlier.settings if earlier else {}

@@ -67,11 +67,11 @@ def guarded_ending(
         logits = layers.Rescaling(1 / temperature)(logits)
         answers = layers.Activation(task.activation)(logits)
         features = ops.concatenate([*map(_shares, maps)], 1)
-        gaps = features - _dense(answers, known.centres[:-1], known.centres[-1])
+        gaps = features - dense(answers, known.centres[:-1], known.centres[-1])
         gaps = layers.Rescaling(known.scale**0.5)(gaps)
-        forgiven = _dense(gaps, known.directions, 0)
-        margin = _dense(gaps * gaps, np.full((gaps.shape[1], 1), -STEEPNESS), STEEPNESS)
-        margin += _dense(forgiven * forgiven, np.full((forgiven.shape[1], 1), STEEPNESS), 0)
+        forgiven = dense(gaps, known.directions, 0)
+        margin = dense(gaps * gaps, np.full((gaps.shape[1], 1), -STEEPNESS), STEEPNESS)
+        margin += dense(forgiven * forgiven, np.full((forgiven.shape[1], 1), STEEPNESS), 0)
         opening = layers.Rescaling(1 - LEAST_OPENING, LEAST_OPENING)(ops.sigmoid(margin))
         opening = _widened(opening, logits)
         logits = (logits - task.unsure_logit) * opening + task.unsure_logit
@@ -96,16 +96,16 @@ def guard_macs(graph: Graph) -> int:
 def _shares(maps: KerasTensor) -> KerasTensor:
     """Takes the root of each channel's share, which no contrast or single loud channel sways."""
     means = layers.GlobalAveragePooling2D()(layers.ReLU()(maps))
-    total = _dense(means, np.ones((means.shape[1], 1)), 1e-3)
+    total = dense(means, np.ones((means.shape[1], 1)), 1e-3)
     return ops.sqrt(means / _widened(total, means))
 
 
 def _widened(column: KerasTensor, like: KerasTensor) -> KerasTensor:
     """Repeats one number, since the GPU delegate's OpenGL backend does not broadcast it."""
-    return _dense(column, np.ones((1, like.shape[1])), 0)
+    return dense(column, np.ones((1, like.shape[1])), 0)
 
 
-def _dense(x: KerasTensor, kernel: np.ndarray, bias: np.ndarray | float) -> KerasTensor:
+def dense(x: KerasTensor, kernel: np.ndarray, bias: np.ndarray | float) -> KerasTensor:
     layer = keras.layers.Dense(kernel.shape[1])
     output = layer(x)
     layer.set_weights([kernel, bias + np.zeros(kernel.shape[1])])

@@ -68,10 +68,13 @@ class MeanPrecision(Evaluation):
         score, error = jackknife(
             lambda kept: mean_average_precision(self.answers[kept], self.marks[kept]), self.groups
         )
-        return normal_interval(score, error)
+        return normal_interval(score, error, self.count)
 
     def figures(self) -> dict[str, Any]:
         return {"map": self.map, "f1": self.f1, "map_interval": list(self.interval)}
+
+    def plainly(self) -> str:
+        return f"It gets every label right in about {100 * self.right.mean():.0f} photos in 100."
 
     def aside(self) -> str:
         return f", {self.f1:.1%} F1"

@@ -54,7 +54,7 @@ class BoxPrecision(Evaluation):
     @functools.cached_property
     def interval(self) -> tuple[float, float]:
         loose = Matches.of(self.answers, self.marks, OVERLAPS[:1])
-        return normal_interval(*jackknife(loose.map50, self.groups))
+        return normal_interval(*jackknife(loose.map50, self.groups), self.count)
 
     @property
     def errors(self) -> np.ndarray:
@@ -83,6 +83,13 @@ class BoxPrecision(Evaluation):
             "precision": ratio(found.sum(), found.sum() + alarms.sum()),
             "recall": ratio(found.sum(), len(found)),
         }
+
+    def plainly(self) -> str:
+        figures = self.figures()
+        return (
+            f"It finds about {100 * (figures['recall'] or 0):.0f} objects in 100, and about "
+            f"{100 - 100 * (figures['precision'] or 1):.0f} of every 100 boxes are false alarms."
+        )
 
     def aside(self) -> str:
         return f", {self.map:.1%} mAP"

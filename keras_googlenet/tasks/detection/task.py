@@ -18,7 +18,7 @@ from keras_googlenet.inference import boxes
 from keras_googlenet.inference.boxes import LABEL_COLUMN, SCORE_COLUMN, present
 from keras_googlenet.inference.prediction import Predictor
 from keras_googlenet.tasks.comparison import Comparison
-from keras_googlenet.tasks.detection.matching import NOTHING, OVERLAPS, Matches
+from keras_googlenet.tasks.detection.matching import CROWD, NOTHING, OVERLAPS, Matches
 from keras_googlenet.tasks.detection.scoring import LUCK, BoxPrecision
 from keras_googlenet.tasks.detection.views import random_view
 from keras_googlenet.tasks.evaluation import jackknife
@@ -56,7 +56,9 @@ class Detection(Task):
                 continue
             if photo.boxes is None:
                 raise UsageError(f"{photo.name} has no boxes, and this model is a detector.")
-            rows = [(*b.corners, indices[b.label], b.ignored + b.crowd) for b in photo.boxes]
+            rows = [
+                (*b.corners, indices[b.label], CROWD if b.crowd else b.ignored) for b in photo.boxes
+            ]
             marks[place] = np.array(rows, float).reshape(-1, 6)
         return marks
 

@@ -1,0 +1,1 @@
+"""Trains and exports R-CNN, by the ordinary job on data sets that it derives from the boxes."""

@@ -1,0 +1,1 @@
+"""Runs R-CNN: proposes regions, classifies each, and suppresses overlaps."""
