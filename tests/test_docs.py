@@ -46,6 +46,14 @@ def test_every_flag_is_in_the_manual():
     assert flags - set(re.findall(r"--[\w-]+", code_in(*PAGES))) == {"--helpfull", "--helpshort"}
 
 
+def test_help_gives_each_default_and_an_example_that_parses():
+    for name, command in build_parser()._subparsers._group_actions[0].choices.items():
+        program, *words = command.epilog.removeprefix("example: ").split()
+        assert (program, words[0]) == ("keras-googlenet", name) and build_parser().parse_args(words)
+        flags = [a for a in command._actions if a.option_strings and not a.required]
+        assert [a.dest for a in flags if "default" not in a.help and "help" not in a.dest] == []
+
+
 def test_only_the_tasks_and_the_spec_know_which_task_is_which():
     package = ROOT / "keras_googlenet"
     kind = r"CLASSIFICATION|MULTI_LABEL|SingleLabel|MultiLabel|task\S* [=!]= ['\"]"

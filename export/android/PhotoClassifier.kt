@@ -4,6 +4,7 @@
 //   dependencies { implementation("com.google.mediapipe:tasks-vision:1.2.3") }
 // It needs minSdk 28. Call it off the main thread:
 //   PhotoClassifier(context).use { it.classify(uri).firstOrNull()?.categoryName() ?: "not sure" }
+//   PhotoClassifier(context).use { it.detect(uri) }  // If the model is a detector.
 //
 // MediaPipe sends usage and performance metrics to Google, though not the photos. Its terms make
 // your app responsible for any consent that the law requires.
@@ -14,17 +15,23 @@ import android.graphics.Canvas
 import android.graphics.Color
 import android.graphics.ColorSpace
 import android.graphics.ImageDecoder
+import android.graphics.Matrix
+import android.graphics.RectF
 import android.net.Uri
 import android.util.Size
 import com.google.mediapipe.framework.image.BitmapImageBuilder
 import com.google.mediapipe.tasks.components.containers.Category
 import com.google.mediapipe.tasks.core.BaseOptions
 import com.google.mediapipe.tasks.vision.imageclassifier.ImageClassifier
+import com.google.mediapipe.tasks.vision.objectdetector.ObjectDetector
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
 import java.util.zip.ZipInputStream
 import kotlin.math.round
 import org.json.JSONObject
+
+/** One object. `box` is in pixels of the upright photo. */
+data class Found(val label: String, val score: Float, val box: RectF)
 
 /** The labels, input size, framing and thresholds all come from inside the model. */
 class PhotoClassifier(private val context: Context, asset: String = "model.tflite") : AutoCloseable {
@@ -38,16 +45,29 @@ class PhotoClassifier(private val context: Context, asset: String = "model.tflit
         spec = readSpec(file)
     }
 
-    private val classifier = ImageClassifier.createFromOptions(
-        context,
-        ImageClassifier.ImageClassifierOptions.builder()
-            .setBaseOptions(BaseOptions.builder().setModelAssetPath(asset).build())
-            .build(),
-    )
+    private val base = BaseOptions.builder().setModelAssetPath(asset).build()
+    private val classifier = lazy {
+        ImageClassifier.createFromOptions(context, ImageClassifier.ImageClassifierOptions.builder().setBaseOptions(base).build())
+    }
+    private val detector = lazy {
+        val threshold = spec.getJSONArray("thresholds").getDouble(0).toFloat()
+        val options = ObjectDetector.ObjectDetectorOptions.builder().setBaseOptions(base).setScoreThreshold(threshold)
+        ObjectDetector.createFromOptions(context, options.build())
+    }
+
+    /** Returns each object over the threshold. */
+    fun detect(photo: Uri): List<Found> {
+        val toPhoto = Matrix()
+        val framed = frame(photo) { toPhoto.setScale(1f * it.width / input.width, 1f * it.height / input.height) }
+        return detector.value.detect(BitmapImageBuilder(framed).build()).detections().map { each ->
+            val best = each.categories()[0]
+            Found(best.categoryName(), best.score(), RectF(each.boundingBox()).also { toPhoto.mapRect(it) })
+        }
+    }
 
     /** Returns the answer: one label, or any number from a multi-label model. None is "not sure". */
     fun classify(photo: Uri): List<Category> {
-        val result = classifier.classify(BitmapImageBuilder(frame(photo)).build()).classificationResult()
+        val result = classifier.value.classify(BitmapImageBuilder(frame(photo)).build()).classificationResult()
         val ranked = result.classifications()[0].categories().sortedByDescending { it.score() }
         val thresholds = spec.optJSONArray("thresholds")
         val candidates = if (spec.optString("task") == "multi-label") ranked else ranked.take(1)
@@ -57,9 +77,10 @@ class PhotoClassifier(private val context: Context, asset: String = "model.tflit
     }
 
     // MediaPipe would resize the whole photo whatever the model's framing.
-    private fun frame(photo: Uri): Bitmap {
+    private fun frame(photo: Uri, onSize: (Size) -> Unit = {}): Bitmap {
         val source = ImageDecoder.createSource(context.contentResolver, photo)
         val resized = ImageDecoder.decodeBitmap(source) { decoder, info, _ ->
+            onSize(info.size)
             val size = if (spec.optString("framing", "centre") == "centre") covering(info.size) else input
             decoder.setTargetSize(size.width, size.height)
             decoder.setTargetColorSpace(ColorSpace.get(ColorSpace.Named.SRGB))
@@ -78,7 +99,10 @@ class PhotoClassifier(private val context: Context, asset: String = "model.tflit
         return Size(round(photo.width * scale).toInt(), round(photo.height * scale).toInt())
     }
 
-    override fun close() = classifier.close()
+    override fun close() {
+        if (classifier.isInitialized()) classifier.value.close()
+        if (detector.isInitialized()) detector.value.close()
+    }
 }
 
 /** Reads spec.json from the zip that ends the file. Format 1 has none, and gets the defaults above. */

@@ -1,4 +1,4 @@
-// Takes a photo to a model's input, and its probabilities to an answer, as `predict` does.
+// Takes a photo to a model's input, and its outputs to an answer, as `predict` does.
 // export/web/photos.js is a copy of keras_googlenet/devices/photos.js. A test keeps them equal.
 
 const STRIP = 256;
@@ -55,6 +55,54 @@ export function rank(probabilities, { labels, task, thresholds }) {
     probability: probabilities[i],
     chosen: probabilities[i] >= thresholds[i] && (place === 0 || task === "multi-label"),
   }));
+}
+
+/** Returns a detector's objects, best first. Each `box` is left, top, right and bottom, as shares of the photo. */
+export function detect(location, logits, { labels, thresholds }, height, width) {
+  const found = [];
+  let cell = 0;
+  // Each cell of three maps has a square anchor, four cells wide.
+  for (const stride of [8, 16, 32]) {
+    for (let y = 0.5; y < height / stride; y++) {
+      for (let x = 0.5; x < width / stride; x++, cell++) {
+        for (const [i, label] of labels.entries()) {
+          const score = 1 / (1 + Math.exp(-logits[cell * labels.length + i]));
+          if (score < thresholds[i]) continue;
+          const [down, across, tall, wide] = location.slice(4 * cell, 4 * cell + 4);
+          const [w, h] = [wide, tall].map((raw) => 2 * Math.exp(raw / 2));
+          const box = [(x + across - w) / width, (y + down - h) / height, (x + across + w) / width, (y + down + h) / height];
+          found.push({ label, score, box: box.map((edge) => Math.min(Math.max(edge * stride, 0), 1)) });
+        }
+      }
+    }
+  }
+  const kept = [];
+  for (const each of found.sort((a, b) => b.score - a.score)) {
+    if (kept.every(({ label, box }) => label !== each.label || overlap(box, each.box) <= 0.5)) kept.push(each);
+  }
+  return kept;
+}
+
+/** Shows a photo on a canvas, with any boxes. */
+export function draw(canvas, photo, objects, { labels }) {
+  const scale = Math.min(1, 720 / Math.max(photo.width, photo.height));
+  const { width, height } = Object.assign(canvas, { width: Math.ceil(photo.width * scale), height: Math.ceil(photo.height * scale) });
+  const [pen, line] = [canvas.getContext("2d"), Math.max(width / 200, 1)];
+  pen.drawImage(photo, 0, 0, width, height);
+  Object.assign(pen, { lineWidth: line, font: `${7 * line}px system-ui, sans-serif`, textBaseline: "top" });
+  for (const { label, box: [left, top, right, bottom] } of objects.toReversed()) {
+    pen.fillStyle = pen.strokeStyle = `hsl(${labels.indexOf(label) * 137.5} 90% 60%)`;
+    pen.strokeRect(left * width, top * height, (right - left) * width, (bottom - top) * height);
+    pen.fillRect(left * width, top * height, pen.measureText(label).width + 2 * line, 8 * line);
+    pen.fillStyle = "black";
+    pen.fillText(label, left * width + line, top * height + line / 2);
+  }
+}
+
+function overlap(a, b) {
+  const area = ([left, top, right, bottom]) => Math.max(right - left, 0) * Math.max(bottom - top, 0);
+  const shared = area(a.map((edge, i) => (i < 2 ? Math.max : Math.min)(edge, b[i])));
+  return shared / (area(a) + area(b) - shared + 1e-20);
 }
 
 // Over white, and in strips, since a phone limits a canvas's area.

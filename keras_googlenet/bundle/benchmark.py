@@ -19,6 +19,7 @@ from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.core.parallel import core_count
 from keras_googlenet.inference.latency import (
     Benchmark,
+    Show,
     describe_machine,
     inference,
     time_interleaved,
@@ -38,6 +39,7 @@ def benchmark(
     benchmark_binary: PathLike | None = None,
     host: str = "127.0.0.1",
     port: int = 0,
+    show: Show | None = None,
 ) -> list[Benchmark]:
     """Times one image through each model, for each thread count.
 
@@ -53,6 +55,8 @@ def benchmark(
         benchmark_binary: Google's `benchmark_model` for the phone. The default is downloaded.
         host: The address that the page is served on.
         port: Its port. 0 takes any that is free.
+        show: Takes each of a browser's runs. With it the page is served on, for a reload, until
+            Ctrl-C or, away from a terminal, half a minute with no run.
     """
     require_range("--runs", runs, 1, 1e6)
     for count in threads or ():
@@ -78,7 +82,7 @@ def benchmark(
         raise UsageError("A browser runs the model on one thread. Leave out --threads.")
     from keras_googlenet.devices.browser import benchmark_browser
 
-    return benchmark_browser(files, runs, host, port)
+    return benchmark_browser(files, runs, host, port, show)
 
 
 def _measure_in_child(model: str, threads: int, runs: int) -> Benchmark:

@@ -119,7 +119,7 @@ def export_into(
         claim.publish([names.pop(0)])
     version, serving = next_version(claim)
 
-    compression = compress_source(source, data, options)
+    compression = compress_source(source, data, options, len(training.history) if training else 0)
     logger.info("Verifying")
     content = add_metadata(
         compression.chosen.content, compression.spec, source.model.name, str(version)

@@ -1,12 +1,19 @@
 """Measure latency, load time, memory and size, on this machine or a phone."""
 
 import dataclasses
+import sys
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import print_json, print_table, printable
 
+if TYPE_CHECKING:
+    from keras_googlenet.inference.latency import Benchmark
+
 OPTIONS = ("threads", "runs", "device", "serial", "delegate", "benchmark_binary", "host", "port")
+
+EXAMPLE = "benchmark result/ --device android"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,7 +46,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from keras_googlenet.bundle.benchmark import benchmark
 
-    results = benchmark(arguments.models, **{name: getattr(arguments, name) for name in OPTIONS})
+    def show(results: list[Benchmark]) -> None:
+        _print_results(results, arguments)
+        sys.stdout.flush()
+
+    options = {name: getattr(arguments, name) for name in OPTIONS}
+    results = benchmark(arguments.models, show=show, **options)
+    if arguments.device != "browser":
+        show(results)
+
+
+def _print_results(results: list[Benchmark], arguments: Namespace) -> None:
     if arguments.json:
         print_json({"results": list(map(dataclasses.asdict, results))})
         return

@@ -9,6 +9,8 @@ from keras_googlenet.core.labels import abbreviate
 
 GROUPS_SHOWN = 10
 
+EXAMPLE = "check photos/ --suspects"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=flags.DATA_HELP)

@@ -8,6 +8,8 @@ from keras_googlenet.cli.output import print_json, print_table, printable
 LISTED_WINS = 10
 REASONS = {"trained_on": "that a model learnt from", "unshared_class": "of a class that one lacks"}
 
+EXAMPLE = "compare result/ better/ photos/"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("old", metavar="OLD", help=flags.SERVED_HELP)

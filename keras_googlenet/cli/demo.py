@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from keras_googlenet.cli.export import print_report
 
+EXAMPLE = "demo --boxes"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(

@@ -6,6 +6,8 @@ from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import print_json, print_table, printable
 from keras_googlenet.core.progress import logger
 
+EXAMPLE = "evaluate result/ photos/"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL", help=flags.SERVED_HELP)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from keras_googlenet.report.records import Report
 from keras_googlenet.compression.options import ExportOptions
 
+EXAMPLE = "export model.keras --data photos/ --out result/"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(

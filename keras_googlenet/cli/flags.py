@@ -34,7 +34,9 @@ def add_split(parser: ArgumentParser) -> None:
 
 
 def add_data_dir(parser: ArgumentParser) -> None:
-    parser.add_argument("--data-dir", metavar="DIR", help="where TFDS keeps its sets")
+    parser.add_argument(
+        "--data-dir", metavar="DIR", help="where TFDS keeps its sets (default: its own)"
+    )
 
 
 def add_hints(parser: ArgumentParser) -> None:
@@ -64,7 +66,7 @@ def add_prediction(parser: ArgumentParser) -> None:
         type=int,
         nargs="+",
         metavar="PIXELS",
-        help="short sides for --crops and --dense",
+        help="short sides for --crops and --dense (default: the papers')",
     )
     parser.add_argument(
         "--timeout", type=float, default=30, metavar="S", help="for a server (default: 30)"
@@ -86,7 +88,10 @@ def add_address(parser: ArgumentParser, port: int) -> None:
 def add_job(parser: ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
     parser.add_argument(
-        "--image-size", type=int, metavar="N", help="the input's side (default: 224)"
+        "--image-size",
+        type=int,
+        metavar="N",
+        help="the input's side (default: 224, or more for small objects; the search may go lower)",
     )
     parser.add_argument(
         "--seed", type=int, default=0, metavar="N", help="makes the run repeatable (default: 0)"
@@ -122,15 +127,22 @@ def add_training(parser: ArgumentParser) -> None:
     group.add_argument(
         "--epochs", type=int, metavar="N", help="default: by the recipe and the number of photos"
     )
-    group.add_argument("--batch-size", type=int, metavar="N", help="over all devices")
-    group.add_argument("--learning-rate", type=float, metavar="RATE")
     group.add_argument(
-        "--patience", type=int, metavar="N", help="stop after this many epochs without a better one"
+        "--batch-size", type=int, metavar="N", help="over all devices (default: by the recipe)"
+    )
+    group.add_argument(
+        "--learning-rate", type=float, metavar="RATE", help="the peak (default: by the recipe)"
+    )
+    group.add_argument(
+        "--patience",
+        type=int,
+        metavar="N",
+        help="stop after this many epochs without a better one (default: by the recipe)",
     )
     group.add_argument(
         "--width",
         type=float,
-        help="multiplies each layer's filters; needs --weights none",
+        help="multiplies each layer's filters; needs --weights none (default: 1)",
     )
 
 
@@ -166,7 +178,9 @@ def add_export(parser: ArgumentParser) -> None:
         metavar="POINTS",
         help="top-1, mAP or mAP50 that may be lost (default: 1)",
     )
-    group.add_argument("--quantization", choices=QUANTIZATIONS, default="int8")
+    group.add_argument(
+        "--quantization", choices=QUANTIZATIONS, default="int8", help="the numbers in the .tflite"
+    )
     group.add_argument("--qat", action="store_true", help="always run quantization-aware training")
     group.add_argument(
         "--sparsity",
@@ -184,7 +198,7 @@ def add_export(parser: ArgumentParser) -> None:
         "--distill-steps",
         type=int,
         metavar="N",
-        help="training steps for each compressed candidate",
+        help="training steps for each compressed candidate (default: by its size)",
     )
     parser.add_argument(
         "--calibrate",

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import warnings
+from argparse import SUPPRESS
 from typing import NoReturn
 
 from absl import flags as absl_flags
@@ -53,7 +54,10 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in COMMANDS:
         command = commands.add_parser(
-            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+            module.__name__.rpartition(".")[2],
+            help=module.__doc__,
+            description=module.__doc__,
+            epilog=f"example: {PROGRAM} {module.EXAMPLE}",
         )
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -61,7 +65,19 @@ def build_parser() -> Parser:
             "--verbose", action="store_true", help="show the libraries' logs and tracebacks"
         )
         command.set_defaults(execute=module.execute)
+        _state_defaults(command)
     return parser
+
+
+def _state_defaults(command: Parser) -> None:
+    """Adds each flag's default to its help, unless that says it already."""
+    for action in command._actions:
+        optional = action.option_strings and not action.required and action.default != SUPPRESS
+        if optional and "default" not in (text := action.help or ""):
+            default = (
+                "off" if action.nargs == 0 else "none" if action.default is None else action.default
+            )
+            action.help = f"{text} (default: {default})".lstrip()
 
 
 def main() -> NoReturn:

@@ -13,6 +13,8 @@ from keras_googlenet.core.progress import logger
 
 EXPLANATIONS = "explanations"
 
+EXAMPLE = "predict result/ photos/ --out answers.csv"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=flags.SERVED_HELP)

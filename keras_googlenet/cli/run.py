@@ -6,6 +6,8 @@ from keras_googlenet.cli import flags
 from keras_googlenet.cli.export import print_report
 from keras_googlenet.compression.options import ExportOptions
 
+EXAMPLE = "run photos/ --out result/ --max-macs 2e8"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_job(parser)

@@ -9,6 +9,8 @@ from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import command_line, print_json
 from keras_googlenet.report.records import curl_line
 
+EXAMPLE = "serve result/ --port 8080"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("bundle", metavar="DIR", help="a bundle folder")

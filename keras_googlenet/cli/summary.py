@@ -7,6 +7,8 @@ from keras_googlenet.cli.output import print_json, print_table
 from keras_googlenet.core.cost import PAPER_MACS
 from keras_googlenet.core.errors import require_range
 
+EXAMPLE = "summary result/"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(

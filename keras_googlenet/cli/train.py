@@ -8,6 +8,8 @@ from keras_googlenet.cli.output import command_line, print_json, printable
 from keras_googlenet.core.cost import PAPER_MACS, round_up
 from keras_googlenet.core.workspace import TRAINED_FILE
 
+EXAMPLE = "train photos/ --out result/ --epochs 10"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_job(parser)

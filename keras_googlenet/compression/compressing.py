@@ -82,7 +82,9 @@ def compress(
     return compress_source(open_source(model, data, labels, options), data, options)
 
 
-def compress_source(source: Source, data: Dataset | None, options: ExportOptions) -> Compression:
+def compress_source(
+    source: Source, data: Dataset | None, options: ExportOptions, epochs: int = 0
+) -> Compression:
     graph = source.graph
     options.require_suited(source.spec)
     if data is None:
@@ -108,7 +110,7 @@ def compress_source(source: Source, data: Dataset | None, options: ExportOptions
     if source.is_guarded:  # Its ending was fitted to channels that are about to change.
         trained = KerasPredictor(build(data.task.ending(graph)), data.spec)
     judge = Judge(trained, samples, options.quantization)
-    search = Search(graph, judge, options, options.mac_budget - reserved)
+    search = Search(graph, judge, options, options.mac_budget - reserved, epochs)
     found = chosen = search.run()
     whole, spec = judge.task.ending(found.graph), data.spec.replace(size=found.graph.size)
     if calibrated:

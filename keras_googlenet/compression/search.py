@@ -23,12 +23,14 @@ RETRIES = 2
 class Search:
     """Makes candidates, smallest first, each by the same steps: cut, train, quantize, measure."""
 
-    def __init__(self, graph: Graph, judge: Judge, options: ExportOptions, max_macs: float) -> None:
+    def __init__(
+        self, graph: Graph, judge: Judge, options: ExportOptions, max_macs: float, epochs: int = 0
+    ) -> None:
         self.graph, self.judge, self.options = graph, judge, options
         self.full = graph.resized(budget.full_size(graph, options)).macs
         self.max_macs = min(max_macs, self.full)
         self.cutter = Cutter(graph, judge.samples, options.seed)
-        self.teacher = Teacher(graph, judge, options)
+        self.teacher = Teacher(graph, judge, options, epochs)
         self.quantizer = Quantizer(judge, self.teacher, options)
         self.candidates: list[Candidate] = []
 

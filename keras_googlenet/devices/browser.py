@@ -7,6 +7,7 @@ import queue
 import secrets
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ from keras_googlenet.core.archives import read_spec
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.core.progress import logger
-from keras_googlenet.inference.latency import Benchmark
+from keras_googlenet.inference.latency import Benchmark, Show
 from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.serving import hosting
 
@@ -34,16 +35,19 @@ PACKAGES = ("core", "wasm-utils")
 CDN = "https://cdn.jsdelivr.net/npm/@litertjs"
 SCRIPT = Path(__file__).with_name("photos.js")
 MAX_REPLY_BYTES = 32_000_000
+IDLE_S, LOADING_S = 30, 300
+
+type Replies = queue.SimpleQueue[list[Benchmark] | UsageError | None]
 
 
 def benchmark_browser(
-    models: Sequence[tuple[str, Path]], runs: int, host: str, port: int
+    models: Sequence[tuple[str, Path]], runs: int, host: str, port: int, show: Show | None
 ) -> list[Benchmark]:
-    """Serves the page until a browser has sent its timings. The page works on after that."""
+    """Serves the page until a browser has sent its timings, or with `show`, for more runs too."""
     classifiers = [
         LiteModel(path, None if read_spec(path, path) else UNNAMED) for _, path in models
     ]
-    replies: queue.SimpleQueue[list[Benchmark] | UsageError] = queue.SimpleQueue()
+    replies: Replies = queue.SimpleQueue()
     library = install_litert_js()
     page = _render([name for name, _ in models], classifiers, runs, local=library is not None)
 
@@ -56,10 +60,14 @@ def benchmark_browser(
             return Response(status_code=400)
         return Response()
 
+    async def start(request: Request) -> Response:
+        replies.put(None)
+        return HTMLResponse(page)
+
     # Windows's registry may call scripts plain text, which a browser refuses to run.
     mimetypes.add_type("text/javascript", ".js")
     routes: list[BaseRoute] = [
-        Route("/", HTMLResponse(page)),
+        Route("/", start),
         Route("/photos.js", Response(SCRIPT.read_bytes(), media_type="text/javascript")),
         Route("/timings", receive, methods=["POST"]),
         *(Route(f"/{i}.tflite", Response(model.content)) for i, model in enumerate(classifiers)),
@@ -74,10 +82,29 @@ def benchmark_browser(
         urls = [f"http://{hosting.authority(each, port)}/{secret}/" for each in shown]
         hint = f" For a phone, add --host {hosting.EVERYWHERE}" * (address == hosting.LOOPBACK)
         logger.warning("Open %s in the browser to time.%s", " or ".join(urls), hint)
-        reply = replies.get()
-    if isinstance(reply, UsageError):
-        raise reply
-    return reply
+        return _collect(replies, show)
+
+
+def _collect(replies: Replies, show: Show | None) -> list[Benchmark]:
+    """Returns the last timings. A None among the replies is a page that has begun to load."""
+    results: list[Benchmark] = []
+    patience = None
+    while True:
+        try:
+            reply = replies.get(timeout=patience)
+        except queue.Empty, KeyboardInterrupt:
+            if not results:
+                raise
+            return results
+        if isinstance(reply, UsageError):
+            raise reply
+        if reply and not show:
+            return reply
+        if reply and show:
+            show(results := reply)
+            logger.info("Reload the page to run it again. Ctrl-C ends this.")
+        if results and not sys.stdout.isatty():  # A script cannot press Ctrl-C.
+            patience = IDLE_S if reply else LOADING_S
 
 
 def install_litert_js() -> Path | None:

@@ -19,7 +19,7 @@ ANCHOR_CELLS = 4
 # Raw y, x, height and width are divided by these, which gives them like ranges for int8.
 SCALES = (4.0, 4.0, 2.0, 2.0)
 MAX_CANDIDATES, MAX_DETECTIONS = 1000, 300
-OVERLAP = 0.5
+OVERLAP, MEDIAPIPE_OVERLAP = 0.5, 0.3
 SCORE_COLUMN, LABEL_COLUMN = 4, 5
 
 
@@ -58,12 +58,25 @@ def logit(score: float) -> float:
 
 def decode(location: np.ndarray, logits: np.ndarray, size: Size, floor: float) -> np.ndarray:
     """Returns one photo's answer: the boxes that score over `floor` and survive suppression."""
+    return suppress(_candidates(location, logits, size, floor))
+
+
+def decode_as_mediapipe(raw: np.ndarray, spec: ModelSpec) -> np.ndarray:
+    """Follows its rule: each cell's best class alone, and suppression across classes."""
+    logits = raw[:, 4:]
+    best = np.where(np.arange(logits.shape[1]) == logits.argmax(1)[:, None], logits, -np.inf)
+    return suppress(
+        _candidates(raw[:, :4], best, spec.size, spec.floor), MEDIAPIPE_OVERLAP, by_class=False
+    )
+
+
+def _candidates(location: np.ndarray, logits: np.ndarray, size: Size, floor: float) -> np.ndarray:
     flat = logits.ravel()
     found = np.flatnonzero(flat >= logit(floor))
     found = found[np.argsort(-flat[found], kind="stable")[:MAX_CANDIDATES]]
     cells, labels = np.divmod(found, logits.shape[1])
     boxes = np.stack(corners(location[cells], anchors(size)[cells]), 1).clip(0, 1)
-    return suppress(np.column_stack([boxes, sigmoid(flat[found]), labels.astype(np.float32)]))
+    return np.column_stack([boxes, sigmoid(flat[found]), labels.astype(np.float32)])
 
 
 def suppress(rows: np.ndarray, overlap: float = OVERLAP, by_class: bool = True) -> np.ndarray:

@@ -47,6 +47,9 @@ class Benchmark:
     delegate: str = "cpu"
 
 
+type Show = Callable[[list[Benchmark]], None]
+
+
 def time_interleaved(calls: Sequence[Callable[[], object]], runs: int = 50) -> list[Latency]:
     """Times the calls in turns, so that drift hits all of them alike."""
     for call in [*calls] * WARM_UP:

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shutil
+import signal
 
 import numpy as np
 import pillow_heif
@@ -20,6 +21,7 @@ from keras_googlenet.serving import hosting
 from tests.support import COLOURS, ROOT, draw, read_samples, spec, started
 
 pytestmark = pytest.mark.runtimes
+FAKE_CAMERA = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
 FRAME = """async ([framing, height, width]) => {
   const { frame, readPhoto } = await import("./photos.js");
   const photo = await readPhoto(document.querySelector("#probe").files[0]);
@@ -51,7 +53,8 @@ def page(library):
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-gpu", "--disable-quic"]
+            executable_path=shutil.which("chromium"),
+            args=["--disable-gpu", "--disable-quic", *FAKE_CAMERA],
         )
         yield browser.new_page(viewport={"width": 360, "height": 740})
         browser.close()
@@ -104,7 +107,12 @@ def test_the_page_sends_its_timings_and_classifies_a_photo(page, bundle, photos,
         assert urllib3.request("GET", f"{origin}/0.tflite").status == 404
         assert urllib3.request("POST", f"{origin}{secret}timings", json=[1]).status == 400
         page.goto(origin + secret)
-        results = json.loads(process.communicate(timeout=120)[0])["results"]
+        results = json.loads(process.stdout.readline())["results"]
+        page.reload()
+        assert json.loads(process.stdout.readline())["results"] != results
+        page.get_by_text("in the terminal too").wait_for()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 0
     assert [row["model"] for row in results] == [str(bundle), str(odd)]
     assert all(0 < r["p50_ms"] <= r["p95_ms"] and "Chrome" in r["device"] for r in results)
 
@@ -137,6 +145,51 @@ def test_the_example_answers_the_last_pick_or_says_why_not(example, photos, whit
     example.route("**/*", lambda route: route.continue_())  # This turns the cache off.
     example.reload()
     example.get_by_text("Copy a bundle's model.tflite").wait_for()
+
+
+@pytest.fixture
+def with_detector(detector, tmp_path):
+    shutil.copy(detector / "model.tflite", tmp_path)
+
+
+def test_the_example_draws_a_detectors_boxes(with_detector, example, detector, shapes):
+    for photo in sorted(shapes.glob("test/*.png"))[:5]:
+        example.evaluate("""() => {
+          window.drawn = [];
+          CanvasRenderingContext2D.prototype.strokeRect =
+            (x, y, w, h) => drawn.unshift([x, y, x + w, y + h]);
+        }""")
+        wanted, lines = kg.Detector(detector).predict(photo), pick(example, photo, "output")
+        assert [line.split()[0] for line in lines.splitlines()] == [each.label for each in wanted]
+        np.testing.assert_allclose(example.evaluate("drawn"), [each.box for each in wanted], atol=2)
+
+
+def test_the_example_follows_the_camera_until_a_photo_is_picked(example, photos):
+    example.get_by_text("Use the camera").click()
+    example.wait_for_selector("output:not(:empty)")
+    first = example.evaluate("document.querySelector('canvas').toDataURL()")
+    example.wait_for_function(
+        "(old) => document.querySelector('canvas').toDataURL() != old", arg=first
+    )
+    assert pick(example, photos / "test/red/0.jpg", "output").startswith("red")
+    example.wait_for_timeout(300)
+    assert example.locator("output").inner_text().startswith("red")
+    example.evaluate(
+        "() => { navigator.mediaDevices.getUserMedia = () => Promise.reject(new Error('denied')); }"
+    )
+    example.get_by_text("Use the camera").click()
+    example.get_by_text("not available (denied)").wait_for()
+
+
+def test_the_reports_fit_a_phone_and_need_no_other_file(page, bundle, detector):
+    for folder in (bundle, detector):
+        page.set_content((folder / "report.html").read_text())
+        page.click("summary")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.evaluate(
+            "[...document.querySelectorAll('.scroll')].every((e) => e.scrollWidth <= e.clientWidth)"
+        )
+        assert page.evaluate("[...document.images].every((image) => image.naturalWidth)")
 
 
 @pytest.mark.parametrize("framing", ["whole", "centre"])

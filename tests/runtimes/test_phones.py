@@ -10,6 +10,7 @@ import urllib3
 from PIL import Image
 
 import keras_googlenet as kg
+from keras_googlenet.inference import boxes
 from keras_googlenet.inference.lite import open_interpreter
 from keras_googlenet.tasks.classification.task import TEMPERATURES
 from tests.support import ISOLATED, ROOT, RUNTIMES, read_samples, started
@@ -23,6 +24,18 @@ with mp.tasks.vision.ImageClassifier.create_from_model_path(sys.argv[1]) as clas
     results = [classifier.classify(image) for image in images]
 ranked = [result.classifications[0].categories for result in results]
 print(json.dumps([{c.category_name: c.score for c in row} for row in ranked]))
+"""
+DETECTOR = """
+import json, sys
+import mediapipe as mp
+import numpy as np
+vision, base = mp.tasks.vision, mp.tasks.BaseOptions(sys.argv[1])
+options = vision.ObjectDetectorOptions(base, score_threshold=float(sys.argv[3]))
+with vision.ObjectDetector.create_from_options(options) as detector:
+    for pixels in np.load(sys.argv[2]):
+        found = detector.detect(mp.Image(mp.ImageFormat.SRGB, pixels)).detections
+        rows = [(d.categories[0], d.bounding_box) for d in found]
+        print(json.dumps([[c.category_name, c.score, *vars(box).values()] for c, box in rows]))
 """
 OLD = """
 import json, sys, zipfile
@@ -62,6 +75,27 @@ def test_a_guarded_model_is_right_and_not_sure_of_white(python, script, bundle, 
     # The old kernels round differently, by a quantization step.
     np.testing.assert_allclose(rows, model.run(inputs), atol=0.02 if script == OLD else 1e-4)
     assert (rows[-4:] >= model.spec.sure_from).tolist() == np.eye(4, 3, dtype=bool).tolist()
+
+
+@pytest.mark.runtimes
+def test_mediapipe_finds_our_boxes_under_its_own_rule(detector, shapes, tmp_path):
+    model = kg.Detector(detector)
+    inputs = [model.prepare(photo) for photo in sorted(shapes.glob("test/*.png"))]
+    np.save(tmp_path / "inputs.npy", inputs)
+    words = [detector / "model.tflite", tmp_path / "inputs.npy", str(model.spec.sure_from[0])]
+    lines = output(
+        *ISOLATED, RUNTIMES / "mediapipe/bin/python", "-c", DETECTOR, *words
+    ).splitlines()
+    for line, raw in zip(lines, model._invoke(inputs), strict=True):
+        ours = boxes.detections(boxes.decode_as_mediapipe(raw, model.spec), model.spec, (64, 64))
+        theirs = sorted(json.loads(line), key=lambda row: -row[1])
+        assert [row[1] for row in theirs] == pytest.approx([each.score for each in ours], abs=1e-4)
+        assert sorted(row[0] for row in theirs) == sorted(each.label for each in ours)
+        for _, _, left, top, width, height in theirs:
+            # It cuts each number down to a whole pixel, and does not clip.
+            box = np.clip([left, top, left + width, top + height], 0, 64)
+            assert min(abs(box - each.box).max() for each in ours) < 2.01
+    assert sum(map(len, map(json.loads, lines))) > len(lines)
 
 
 @pytest.mark.runtimes

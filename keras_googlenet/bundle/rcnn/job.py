@@ -53,21 +53,27 @@ def run_rcnn(
     options.require_suited(data.spec)
     if (claim.folder / workspace.TRAINED_FILE).exists():
         raise UsageError(f"{claim.folder} holds a model of another kind. Choose a new --out.")
-    parts = claim.folder / PARTS_FOLDER
+    parts, setting, regression = (
+        claim.folder / PARTS_FOLDER,
+        training.proposals,
+        training.box_regression,
+    )
+    usual = TrainOptions()
+    training = dataclasses.replace(
+        training, detector=None, proposals=usual.proposals, box_regression=False
+    )
     network = (
         _proposing_network(data, parts / "proposer", training)
-        if training.proposals == "paper"
+        if setting == usual.proposals
         else None
     )
-    proposer = Proposer(training.proposals, network, parts / CACHE_FOLDER)
+    proposer = Proposer(setting, network, parts / CACHE_FOLDER)
     side = training.image_size or REGION_SIDE
     sampler = Sampler(data, proposer, side, training.seed)
     spec = data.spec.replace(size=(side, side), seen=remembering(None, data.labelled("train")))
 
     # Each round sees its regions once, unless the user asks for more.
-    plain = dataclasses.replace(
-        training, detector=None, image_size=side, epochs=training.epochs or 1
-    )
+    plain = dataclasses.replace(training, image_size=side, epochs=training.epochs or 1)
     logger.info("Training the region classifier")
     regions = dataset_of(sampler.regions(), side)
     first = train(regions, parts / "first", plain)
@@ -84,7 +90,7 @@ def run_rcnn(
     )
 
     classifier = LiteModel(parts / "classifier")
-    if training.box_regression:
+    if regression:
         logger.info("Fitting the box regression")
         model, photos = (
             load_model(parts / "classifier" / KERAS_FILE),
@@ -131,7 +137,7 @@ def _proposing_network(data: Dataset, out: Path, training: TrainOptions) -> Lite
     )
     objects = dataset_of(inspection, PROPOSER_SIDE if training.weights else training.image_size)
     logger.info("Training the network that proposes boxes")
-    trained = train(objects, out, dataclasses.replace(training, detector=None, image_size=None))
+    trained = train(objects, out, dataclasses.replace(training, image_size=None))
     # It runs once for a photo's thousand regions, so cutting it would gain nothing.
     whole = ExportOptions(max_macs=1e15, quantization="float16")
     return _kept(out / PROPOSER_FILE, lambda: compress(trained.model, None, whole).chosen.content)

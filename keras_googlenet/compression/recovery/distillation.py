@@ -25,9 +25,11 @@ LEAST_STEPS = 100
 class Teacher:
     """Teaches from the labels if there are enough, and else from the trained model's answers."""
 
-    def __init__(self, graph: Graph, judge: Judge, options: ExportOptions) -> None:
+    def __init__(self, graph: Graph, judge: Judge, options: ExportOptions, epochs: int = 0) -> None:
+        """Takes the trained graph, and the epochs that it had if they are known."""
         self.graph, self.judge, self.data, self.options = graph, judge, judge.data, options
         self.recovery = judge.task.recovery
+        self._least_epochs = epochs * self.recovery.matches_teacher
         counts = self.data.presence(self.data.labelled("train")).sum(0)
         self.uses_labels = bool(counts.all() and counts.mean() >= self.recovery.least_class_photos)
         self._photos = (
@@ -39,7 +41,8 @@ class Teacher:
             return self.options.distill_steps
         usual, photos = self.recovery, len(self._photos)
         steps = max(LEAST_STEPS, round(usual.steps * min(1, usual.student_macs / student.macs)))
-        return min(steps, -(-usual.max_epochs * photos // usual.batch))
+        steps = min(steps, -(-usual.max_epochs * photos // usual.batch))
+        return max(steps, self._least_epochs * photos // usual.batch)
 
     def distill(self, student: Graph, steps: int) -> Graph:
         student = equalize(student, self.judge.samples.calibration(student.size))

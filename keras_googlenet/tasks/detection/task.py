@@ -43,6 +43,7 @@ class Detection(Task):
         student_macs=8e8,
         max_epochs=60,
         rate=3e-3,
+        matches_teacher=True,
         frozen=("conv",),
         least_class_photos=0,
     )

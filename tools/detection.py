@@ -1,0 +1,56 @@
+"""Measures, for a detector, the cost of MediaPipe's rule, and `predict`'s overhead.
+
+python tools/detection.py BUNDLE DATA
+"""
+
+import argparse
+import contextlib
+import io
+import time
+
+import numpy as np
+
+import keras_googlenet as kg
+from keras_googlenet.bundle.evaluating import choose_photos, score
+from keras_googlenet.cli.main import build_parser
+from keras_googlenet.core.parallel import map_in_order
+from keras_googlenet.inference.boxes import decode_as_mediapipe
+
+ROUNDS = 3
+
+
+class AsMediaPipe(kg.Detector):
+    def run(self, batch):
+        return np.stack([decode_as_mediapipe(raw, self.spec) for raw in self._invoke(batch)])
+
+
+def seconds(call):
+    start = time.perf_counter()
+    with contextlib.redirect_stdout(io.StringIO()):
+        call()
+    return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("bundle")
+    parser.add_argument("data")
+    given = parser.parse_args()
+    photos, split = choose_photos(given.data, None, None)
+    model, paths = kg.Detector(given.bundle), [photo.name for photo in photos]
+    ours, theirs = (score(each, photos, split) for each in (model, AsMediaPipe(given.bundle)))
+    print(f"mAP50 {ours.map50:.1%}; under MediaPipe's rule, {theirs.map50:.1%}")
+
+    predict = build_parser().parse_args(["predict", given.bundle, *paths, "--json"])
+    ratios = [
+        seconds(lambda: predict.execute(predict))
+        / seconds(lambda: [*map_in_order(lambda path: model._invoke([model.prepare(path)]), paths)])
+        for _ in range(ROUNDS)
+    ]
+    print(f"predict on {len(paths)} photos takes {np.median(ratios):.2f}x decoding and inference")
+
+
+if __name__ == "__main__":
+    main()
