@@ -89,7 +89,10 @@ def plan_run(data: Dataset, out: Path, options: TrainOptions) -> Run:
 
 def as_trained(data: Dataset, settings: Settings | None) -> Dataset:
     """Returns the data with format 1's split, if the run with these settings had that."""
-    if settings and (earlier := data.inspection.as_format_1()).fingerprint == settings["data"]:
+    # A set that was derived from another has no splits of the user's.
+    if not settings or not data.inspection.given:
+        return data
+    if (earlier := data.inspection.as_format_1()).fingerprint == settings["data"]:
         return dataclasses.replace(data, inspection=earlier)
     return data
 

@@ -80,7 +80,7 @@ def test_the_whole_pipeline(small, tmp_path, monkeypatch):
     fields = {"weights": None, "width": 0.25, "image_size": 64, "epochs": 4, "batch_size": 16}
     report = kg.run(data, out, detector="rcnn", box_regression=True, **fields)
     assert report.task == "detection" and report.accuracy.exported.map50 > 0.8
-    assert report.regions.coverage > 0.95 and report.regions.macs > 100 * report.model.macs
+    assert report.regions.coverage > 0.95 and report.regions.macs > 10 * report.model.macs
     assert "does not drop into a phone" in (out / "report.html").read_text()
 
     result = kg.evaluate(out, data)

@@ -133,7 +133,7 @@ def _proposing_network(data: Dataset, out: Path, training: TrainOptions) -> Lite
 
     splits = {split: [*map(unnamed, data.labelled(split))] for split in ("train", "validation")}
     inspection = dataclasses.replace(
-        data.inspection, labels=(OBJECT,), splits=splits | {"test": []}
+        data.inspection, labels=(OBJECT,), splits=splits | {"test": []}, given={}
     )
     objects = dataset_of(inspection, PROPOSER_SIDE if training.weights else training.image_size)
     logger.info("Training the network that proposes boxes")

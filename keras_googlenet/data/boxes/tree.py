@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -59,10 +60,15 @@ class Tree:
         beside = (root.resolve().parent / name for name in PHOTO_FOLDERS)
         if not self.photos and (folder := next(filter(Path.is_dir, beside), None)):
             self.photos = _photos(find_files(folder))
-        self._named = collections.defaultdict(list)
+
+    @functools.cached_property
+    def _named(self) -> dict[str, list[Path]]:
+        named = collections.defaultdict(list)
         for path in self.photos:
             for name in (path.name, path.stem):
-                self._named[plain_name(name)].append(path)
+                named[plain_name(name)].append(path)
+                named[plain_name(f"{path.parent.name}/{name}")].append(path)
+        return named
 
     def parts(self, path: Path) -> list[str]:
         """Returns the folders from the root down to a file, in lower case."""
@@ -89,9 +95,12 @@ class Tree:
             shared = len(hints.intersection(parts))
             return own == split, shared, plain_name(path.name) in hints, shared - len(parts)
 
-        for *_, name in written:
+        for *folders, name in written:
+            # Videos number their frames alike, so the folder narrows a long list first.
+            near = f"{folders[-1] if folders else plain_name(source.parent.name)}/"
+            keys = (start + end for start in (near, "") for end in (name, name.rpartition(".")[0]))
+            found = next(filter(None, map(self._named.get, keys)), [])
             # A photo that is missing from one split is not its namesake in another.
-            found = self._named.get(name) or self._named.get(name.rpartition(".")[0], [])
             if found := [p for p in found if not split or self.split_of(p) in (None, split)]:
                 best = max(map(fit, found))
                 if len(tied := [path for path in found if fit(path) == best]) > 1:

@@ -23,7 +23,7 @@ def read_yolo(tree: Tree) -> Annotations | None:
     labels = {photo: path for path in texts if (photo := tree.find(path, f"{path.stem}."))}
     yamls = tree.files[".yaml"] + tree.files[".yml"]
     configs = {
-        path: _load(path) for path in yamls if files.starts_with(path, rb"(?m)^\W*names\W*:")
+        path: _load(path) for path in yamls if files.starts_with(path, rb"(^|[\r\n])\W*names\W*:")
     }
     if not (labels and configs) and not any(files.starts_with(p, ROW) for p in labels.values()):
         return None
