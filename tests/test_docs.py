@@ -51,7 +51,9 @@ def test_help_gives_each_default_and_an_example_that_parses():
         program, *words = command.epilog.removeprefix("example: ").split()
         assert (program, words[0]) == ("keras-googlenet", name) and build_parser().parse_args(words)
         flags = [a for a in command._actions if a.option_strings and not a.required]
-        assert [a.dest for a in flags if "default" not in a.help and "help" not in a.dest] == []
+        assert [
+            a.dest for a in flags if "default" not in a.help and "help" not in a.option_strings[-1]
+        ] == []
 
 
 def test_only_the_tasks_and_the_spec_know_which_task_is_which():

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from keras_googlenet.conversion.signatures import MODEL_NAME
 from keras_googlenet.core import workspace
+from keras_googlenet.core.archives import REGIONS_FILE, read_member
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.progress import logger
 from keras_googlenet.serving import engines, hosting
@@ -113,10 +114,14 @@ def _find_base(bundle: Path) -> Path:
 def _choose(engine: str, version: Path) -> str:
     if engine not in ("auto", *OBSTACLES):
         raise UsageError(f"--engine must be auto, {', '.join(OBSTACLES)}. Received: {engine!r}")
-    reasons: list[str] = []
+    reasons, tflite = list[str](), version / workspace.TFLITE_FILE
+    is_rcnn = tflite.exists() and read_member(tflite.read_bytes(), REGIONS_FILE)
     for name in OBSTACLES if engine == "auto" else [engine]:
-        unfit = name != "builtin" and not (version / "saved_model.pb").exists()
-        if reason := "this bundle has no SavedModel" if unfit else OBSTACLES[name]():
+        if (
+            reason := "the model is an R-CNN"
+            if is_rcnn and name != "builtin"
+            else OBSTACLES[name]()
+        ):
             reasons.append(reason)
             continue
         if name == "builtin" and reasons:

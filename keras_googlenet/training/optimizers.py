@@ -50,6 +50,8 @@ class ConvMuon(keras.optimizers.Adam):
             tf.reshape(gradient + self.beta_1 * average, (-1, variable.shape[-1]))
         )
         size = learning_rate * tf.norm(variable) / (tf.norm(step) + 1e-12)
+        # Every step has the same size, so momentum alone would move an idle kernel for ever.
+        size *= tf.sign(tf.norm(gradient))
         self.assign_sub(variable, tf.reshape(size * step, variable.shape))
 
     def get_config(self) -> dict[str, Any]:
@@ -60,7 +62,8 @@ def _orthogonalize(matrix: tf.Tensor) -> tf.Tensor:
     """Brings a matrix's singular values near 1, iterating on its small square Gram matrix."""
     if matrix.shape[0] < matrix.shape[1]:
         return tf.transpose(_orthogonalize(tf.transpose(matrix)))
-    matrix /= tf.norm(matrix) + 1e-20
+    # With less, the squares of a faded momentum underflow, and the polynomial explodes.
+    matrix /= tf.norm(matrix) + 1e-12
     gram = tf.matmul(matrix, matrix, transpose_a=True)
     identity, total = tf.eye(gram.shape[0]), None
     for remaining in reversed(range(ITERATIONS)):

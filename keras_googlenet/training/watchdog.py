@@ -14,7 +14,20 @@ GRACE_STEPS = 300
 GRACE_EPOCHS = 3
 
 
-class Watchdog(keras.callbacks.Callback):
+class RequireFinite(keras.callbacks.Callback):
+    """Raises `CheckError` at the first NaN loss."""
+
+    remedy = "Pass another --seed, or --distill-steps 0."
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._require_finite(logs["loss"])
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise CheckError(f"Training diverged: the loss is {loss}. {self.remedy}")
+
+
+class Watchdog(RequireFinite):
     """Raises `CheckError` on a NaN loss, or when accuracy stays at what guessing gives.
 
     It also adds `val_score` to the logs: the task's figure, with ties going to the lower loss.
@@ -26,15 +39,14 @@ class Watchdog(keras.callbacks.Callback):
         heads: The sum of the outputs' weights in the loss.
     """
 
+    remedy = "Try a lower --learning-rate in a new --out."
+
     def __init__(self, task: Task, presence: np.ndarray, weights: np.ndarray, heads: float) -> None:
         super().__init__()
         self.metric = task.metric
         self.chance, loss = task.blind(presence, weights)
         self.lucky = self.chance + 2 * math.sqrt(self.chance * (1 - self.chance) / len(presence))
         self.blind_loss = heads * loss
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._require_finite(logs["loss"])
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._require_finite(logs["val_loss"])
@@ -49,11 +61,4 @@ class Watchdog(keras.callbacks.Callback):
                 f"Training is stuck at chance: {own:.1%} after {done} epochs, where "
                 f"guessing gives {self.chance:.1%}. Check that the photos are labelled "
                 "rightly, or try another --learning-rate in a new --out."
-            )
-
-    def _require_finite(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            raise CheckError(
-                f"Training diverged: the loss is {loss}. Try a lower --learning-rate in a new "
-                "--out."
             )

@@ -117,7 +117,7 @@ def test_a_loss_that_only_test_shows_is_published_with_a_warning(
 ):
     swapped = kg.Classifier(bundle)
     monkeypatch.setattr(swapped, "run", lambda batch: kg.Classifier.run(swapped, batch)[:, ::-1])
-    monkeypatch.setattr("keras_googlenet.bundle.measuring.Classifier", lambda content: swapped)
+    monkeypatch.setattr("keras_googlenet.bundle.measuring.LiteModel", lambda content: swapped)
     report = kg.export(bundle / "model.keras", tmp_path / "out", data, quantization="float32")
     assert [check.name for check in report.warnings] == ["The test photos show no larger loss"]
     assert report.accuracy.confusion == [[0, 2, 10], [1, 1, 10], [2, 0, 10]]

@@ -94,7 +94,9 @@ def test_a_fault_at_any_step_of_publishing_changes_nothing(bundle, tmp_path, mon
     assert [path.read_bytes() for path in out.glob("trained-*")] == [before["trained.keras"]]
 
 
-@pytest.mark.parametrize("renames", [3, 9, len(NAMES) + 3])
+@pytest.mark.parametrize(
+    "renames", [9, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, len(NAMES) + 3))]
+)
 def test_a_kill_while_publishing_is_undone_by_the_next_reader(renames, bundle, tmp_path):
     out = shutil.copytree(bundle, tmp_path / "out")
     assert subprocess.run([sys.executable, "-c", KILLED, out, str(renames)]).returncode == 9
@@ -110,6 +112,7 @@ def test_a_second_process_is_turned_away(tmp_path):
     assert subprocess.run(words).returncode == 0
 
 
+@pytest.mark.slow
 def test_any_name_works_as_out_and_in_the_printed_commands(photos, tmp_path):
     name = os.fsdecode(b"-r [v2] \xe9*")
     small = ["--weights", "none", "--model", "vgg-a", "--width", 0.05, "--image-size", 64]

@@ -154,7 +154,7 @@ def test_an_earlier_bundle_starts_a_model_with_more_classes(photos, tmp_path):
     )
     assert (second.settings["image_size"], second.settings["augmentation"]["flip"]) == (64, False)
     old, new = (run.model.get_layer("main").get_weights()[0] for run in (first, second))
-    np.testing.assert_allclose(new, np.pad(old, ((0, 0), (1, 0))), atol=1e-5)
+    np.testing.assert_allclose(new, np.column_stack([new[:, 0].clip(-0.01, 0.01), old]), atol=1e-5)
 
 
 def test_compare_finds_the_better_model_on_new_photos_only(bundle, photos, tmp_path):

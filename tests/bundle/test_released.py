@@ -37,7 +37,7 @@ def test_it_is_served(released):
 
 def test_its_training_is_reused_with_its_own_split_and_exported_into(released):
     before, old = contents(released), json.loads((released / "report.json").read_text())
-    report, digits = run_demo(released)
+    report, _ = run_demo(released)
     assert (report.version, report.framing, report.settings.mirror) == (2, "centre", False)
     assert report.training.history == old["training"]["history"]
     assert report.data["splits"] == old["data"]["splits"]
@@ -46,7 +46,7 @@ def test_its_training_is_reused_with_its_own_split_and_exported_into(released):
     assert all(contents(released)[name] == before[name] for name in kept)
     ends = (kg.load_model(released / name) for name in ("trained.keras", "training/finished.keras"))
     np.testing.assert_equal(*(model.get_weights() for model in ends))
-    learnt = kg.evaluate(released, digits, split="train").learnt
+    learnt = kg.evaluate(released, released / "digits", split="train").learnt
     assert learnt.sum() == old["data"]["splits"]["train"]
 
     again = kg.export(released, released, quantization="float32")

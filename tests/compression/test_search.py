@@ -204,7 +204,8 @@ def test_distillation_brings_a_damaged_student_back(plain, data):
     photos = data.pixels(data.typical(32), (64, 64))
     taught = teacher(plain, data)
     taught.uses_labels = False
-    distilled = taught.distill(damaged, 30, rate=0.13)
+    taught.recovery = Recovery(rate=0.13)
+    distilled = taught.distill(damaged, 30)
     before, after = (
         np.abs(build(ended(g))(photos) - plain(photos)).mean() for g in (damaged, distilled)
     )

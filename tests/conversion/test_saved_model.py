@@ -69,7 +69,13 @@ def load_pixels(content, chosen="whole"):
 @pytest.mark.parametrize("name", FILES)
 def test_the_graph_sees_what_predict_sees(name, chosen):
     expected = framing.load_pixels(FILES[name], spec(64, framing=chosen))
-    assert distance(load_pixels(FILES[name], chosen), expected) < 0.6
+    pixels, sides = load_pixels(FILES[name], chosen)
+    assert distance(pixels, expected) < 0.6
+    assert (
+        tuple(sides.numpy())
+        == decoding.geometry(FILES[name])[0]
+        == decoding.decode(FILES[name]).size
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,7 +99,7 @@ def test_what_the_graph_cannot_read_is_refused(content, message):
 def test_damaged_exif_is_refused_or_read_as_predict_reads_it(at, junk):
     content = FILES["JPEG-6"][:at] + junk + FILES["JPEG-6"][at + len(junk) :]
     with contextlib.suppress(tf.errors.InvalidArgumentError, decoding.UnreadableImageError):
-        assert distance(load_pixels(content), framing.load_pixels(content, spec(64))) < 0.6
+        assert distance(load_pixels(content)[0], framing.load_pixels(content, spec(64))) < 0.6
 
 
 def test_all_signatures_answer_as_predict_does(bundle):

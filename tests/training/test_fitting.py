@@ -169,3 +169,23 @@ def test_a_bfloat16_model_trains_and_exports_with_builtin_ops(data, monkeypatch)
     ]
     assert model.fit(data.train, epochs=3, verbose=0).history["accuracy"][-1] > 0.8
     assert kg.compress(model, data).chosen.comparison.changed <= 1
+
+
+def test_muon_leaves_a_kernel_alone_once_its_gradient_stops():
+    """A map of a detector may see no object for hundreds of steps, and its momentum underflows."""
+    import keras
+    import tensorflow as tf
+
+    from keras_googlenet.training.optimizers import ConvMuon
+
+    values = np.random.default_rng(0).normal(size=(2, 1, 1, 64, 8)).astype(np.float32)
+    kernel, optimizer = keras.Variable(values[0]), ConvMuon(3e-3)
+    step = tf.function(lambda gradient: optimizer.apply([gradient], [kernel]), autograph=False)
+    step(tf.constant(values[1]))
+    moved = kernel.numpy()
+    for _ in range(600):
+        step(tf.zeros(kernel.shape))
+    np.testing.assert_array_equal(kernel.numpy(), moved)
+    for power in range(15, 25):
+        step(tf.constant(values[1] * 10.0**-power))
+    assert np.isfinite(kernel.numpy()).all()

@@ -17,6 +17,7 @@ from keras_googlenet.training.compiling import cosine_schedule
 from keras_googlenet.training.hardware import compute_policy
 from keras_googlenet.training.optimizers import ConvMuon
 from keras_googlenet.training.progress import Progress
+from keras_googlenet.training.watchdog import RequireFinite
 
 ADAM_SHARE = 0.1
 LEAST_STEPS = 100
@@ -53,7 +54,14 @@ class Teacher:
         peak = usual.rate * min(1, steps / usual.steps) ** 0.5 / (1 if self.uses_labels else 3)
         optimizer = ConvMuon(cosine_schedule(peak, steps), ADAM_SHARE)
         lessons, loss = self.lessons(student.size), self.judge.task.student_loss(student.size)
-        imitate(model, lessons, steps, optimizer, loss, [Progress("Training the smaller model")])
+        imitate(
+            model,
+            lessons,
+            steps,
+            optimizer,
+            loss,
+            [Progress("Training the smaller model"), RequireFinite()],
+        )
         return student.with_weights_of(model)
 
     def lessons(self, size: Size) -> Iterator[tuple[np.ndarray, np.ndarray]]:
