@@ -12,13 +12,13 @@ from ai_edge_litert.interpreter import Interpreter
 from keras_googlenet.core.archives import REGIONS_FILE, read_member, read_spec
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import PathLike
-from keras_googlenet.core.labels import LABELS_FILE, LabelSource
+from keras_googlenet.core.labels import LABELS_FILE, UNNAMED, LabelSource
 from keras_googlenet.core.ownership import readable
 from keras_googlenet.core.pixels import RAW, PixelRange, name_range, scaling
 from keras_googlenet.core.spec import BOXES_LAYER, PROBABILITIES, TAIL, Hints, ModelSpec, settle
 from keras_googlenet.core.workspace import TFLITE_FILE
 from keras_googlenet.images.probes import draw_pictures
-from keras_googlenet.inference.boxes import OUTPUTS
+from keras_googlenet.inference.boxes import OUTPUTS, anchors
 from keras_googlenet.inference.outputs import observed_ending
 from keras_googlenet.inference.prediction import Predictor, to_answers
 
@@ -59,7 +59,9 @@ class LiteModel(Predictor):
             outputs.sort(key=lambda detail: detail["name"])
         shapes = [detail["shape"].tolist() for detail in inputs + outputs]
         carried = read_spec(io.BytesIO(model), name)
-        ranks = [4, 3, 3] if is_detector and carried else [4, 2]
+        # Only our own anchors can be decoded. To be timed, a file needs no spec.
+        known = is_detector and (carried or labels is UNNAMED)
+        ranks = [4, 3, 3] if known and shapes[1][1] == len(anchors((*shapes[0][1:3],))) else [4, 2]
         if [len(shape) for shape in shapes] != ranks or shapes[0][::3] != [1, 3]:
             raise UsageError(
                 f"{name} is not an image classifier or a whole detector of ours: expected one "

@@ -100,6 +100,12 @@ def test_what_does_not_fit_boxes_is_refused(detector, shapes, bundle, photos):
     assert "--draw" in command("predict", bundle, photos, "--draw=x", ok=False).stderr
 
 
+def test_a_latency_budget_is_timed_on_the_detector(detector, shapes):
+    model, data = kg.load_model(detector / "trained.keras"), kg.load_dataset(shapes, 64)
+    with pytest.raises(kg.UsageError, match="nearest budget that works is --max-latency-ms"):
+        kg.compress(model, data, max_latency_ms=1e-4)
+
+
 @pytest.mark.slow
 def test_a_run_resumes_is_cut_to_a_budget_and_starts_another(shapes, tmp_path):
     import keras

@@ -111,7 +111,7 @@ class MeanAveragePrecision(keras.metrics.Metric):
         self.counts = self.add_variable((3, classes, SCORE_BINS), "zeros", name="counts")
 
     def update_state(self, marks: tf.Tensor, raw: tf.Tensor, sample_weight: Any = None) -> None:
-        counts = tf.numpy_function(self._count, [marks, raw], tf.float32)
+        counts = tf.numpy_function(self._count, [marks, tf.cast(raw, tf.float32)], tf.float32)
         self.counts.assign_add(tf.ensure_shape(counts, self.counts.shape))
 
     def result(self) -> tf.Tensor:
