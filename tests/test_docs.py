@@ -64,10 +64,11 @@ def test_only_the_tasks_and_the_spec_know_which_task_is_which():
 
 
 @pytest.mark.slow
-def test_the_python_examples_run(photos, real_weights, tmp_path, monkeypatch):
+def test_the_python_examples_run(photos, shapes, real_weights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("keras_googlenet.models.pretrained.fetch", lambda *_: real_weights)
     (tmp_path / "photos").symlink_to(photos)
+    (tmp_path / "boxes").symlink_to(shapes)
     draw("red", 0).save("cat.jpg")
     for page in PAGES:
         exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
