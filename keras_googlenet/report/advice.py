@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from keras_googlenet.core.cost import round_up
+from keras_googlenet.data.boxes.sizes import MOST_USUAL_SIDE
 from keras_googlenet.report.records import Report
 from keras_googlenet.tasks.evaluation import Evaluation
 
@@ -25,7 +26,10 @@ def advise(report: Report) -> Iterator[tuple[str, str]]:
                 f"`keras-googlenet check DATA {flag}` helps to find such labels.",
             )
         for finding in report.data["findings"]:
-            if finding["kind"] == "small_object_class":
+            if (
+                finding["kind"] == "small_object_class"
+                and report.model.input_size[0] <= MOST_USUAL_SIDE
+            ):
                 yield "Use a larger input", f"{finding['subjects'][0]}: {finding['detail']}."
     else:
         yield "Measure it", "Export with `--data`, and labelled photos in a test folder."
