@@ -160,3 +160,16 @@ def test_following_the_loss_finds_every_object_and_spares_the_ignored():
     assert float(metric.result()) == 1
     assert raw[1, :, 4:].numpy().max() < -5
     assert (raw[2, :, 4:].numpy() == -2).all()
+
+
+def test_a_student_takes_batches_with_any_number_of_boxes():
+    import keras
+
+    from keras_googlenet.compression.recovery.imitation import imitate
+
+    student = keras.Sequential(
+        [keras.Input([1]), keras.layers.Dense(84 * 7), keras.layers.Reshape((84, 7))]
+    )
+    marks = (TASK.stack([np.tile([0, 0, 1, 1, 0, 0], (n, 1))]) for n in (2, 2, 5))
+    imitate(student, ((np.ones((1, 1)), y) for y in marks), 3, "sgd", BoxLoss(SPEC.size), [])
+    assert student.optimizer.iterations == 3
