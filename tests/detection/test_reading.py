@@ -1,5 +1,6 @@
 import collections
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,7 +32,9 @@ def test_every_tools_layout_gives_the_same_boxes(layout, write_set, tmp_path):
 def test_real_files_of_all_forms_agree(real_data):
     forms = ("voc", "coco", "yolo", "cvat", "coco/instances_default.json", "")
     listings = [list_photos(real_data / "boxes/formats" / form).splits["train"] for form in forms]
-    first, *others = ({p.name: sorted(in_pixels(p)) for p in photos} for photos in listings)
+    first, *others = (
+        {Path(p.name).name: sorted(in_pixels(p)) for p in photos} for photos in listings
+    )
     assert sum(map(len, first.values())) == 273
     assert all(other == first for other in others)
 

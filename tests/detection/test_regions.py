@@ -84,7 +84,7 @@ def test_the_whole_pipeline(small, tmp_path, monkeypatch):
     assert "does not drop into a phone" in (out / "report.html").read_text()
 
     result = kg.evaluate(out, data)
-    assert result.map50 == pytest.approx(report.accuracy.exported.map50)
+    assert result.map50 == pytest.approx(report.accuracy.exported.map50, abs=0.005)
     assert not result.learnt.any()
     ensemble = kg.evaluate([out, out], data)
     assert ensemble.models == 2 and ensemble.map50 == pytest.approx(result.map50)
