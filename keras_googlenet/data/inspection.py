@@ -136,6 +136,10 @@ class Inspection:
             ],
         }
 
+    def require_boxes(self, feature: str) -> None:
+        if not self.has_boxes:
+            raise UsageError(f"{feature} needs boxes, and {self.origin} has none.")
+
     def require_usable(self) -> None:
         """Raises `UsageError` if so many files are bad that the rest may not be the whole story."""
         if len(self.bad_files) > max(2, MAX_LEFT_OUT * self.found) or not any(self.splits.values()):

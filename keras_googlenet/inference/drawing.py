@@ -42,8 +42,7 @@ def draw_boxes(
 
 def draw_labels(data: Inspection, folder: Path) -> None:
     """Saves each labelled photo with its boxes, as training will see them, under its split."""
-    if not data.has_boxes:
-        raise UsageError(f"--draw needs boxes, and {data.origin} has none.")
+    data.require_boxes("--draw")
     if data.root and folder.resolve().is_relative_to(data.root.resolve()):
         raise UsageError(f"Pictures in {folder} would be taken for data. Choose another --draw.")
 

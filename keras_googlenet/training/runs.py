@@ -49,8 +49,8 @@ def plan_run(data: Dataset, out: Path, options: TrainOptions) -> Run:
     data.inspection.require_trainable()
     if options.detector == RCNN:
         raise UsageError("R-CNN trains in several steps, with exports between. Use `run`.")
-    if options.detector and not data.inspection.has_boxes:
-        raise UsageError(f"--detector needs boxes, and {data.inspection.origin} has none.")
+    if options.detector:
+        data.inspection.require_boxes("--detector")
     stored = _stored_settings(out / TRAINING_FOLDER)
     earlier = options.weights and training_record(pretrained.in_bundle(options.weights))
     inherited = earlier.settings if earlier else {}

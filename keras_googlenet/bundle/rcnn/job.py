@@ -47,8 +47,7 @@ def run_rcnn(
     data: Dataset, claim: ownership.Claim, training: TrainOptions, options: ExportOptions
 ) -> Report:
     require_opencv()
-    if not data.inspection.has_boxes:
-        raise UsageError(f"--detector needs boxes, and {data.inspection.origin} has none.")
+    data.inspection.require_boxes("--detector")
     data.inspection.require_trainable()
     options.require_suited(data.spec)
     if (claim.folder / workspace.TRAINED_FILE).exists():

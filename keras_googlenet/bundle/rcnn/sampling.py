@@ -1,10 +1,8 @@
 """Draws the regions that the classifier learns from."""
 
-import collections
 import dataclasses
 import io
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
@@ -18,7 +16,13 @@ from keras_googlenet.inference.boxes import overlaps, present, suppress
 from keras_googlenet.regions.detector import OVERLAP, RegionDetector
 from keras_googlenet.regions.geometry import offsets, warp
 from keras_googlenet.regions.proposals import Proposer, working_copy
-from keras_googlenet.tasks.detection.matching import CROWD, KIND, ORDINARY, TRUE_LABEL
+from keras_googlenet.tasks.detection.matching import (
+    CROWD,
+    KIND,
+    ORDINARY,
+    TRUE_LABEL,
+    places_in_groups,
+)
 from keras_googlenet.training.dataset import Dataset
 
 # A region is its object from the first overlap, and background under the second. Those between
@@ -101,13 +105,13 @@ class Sampler:
         positives = random.permutation(np.flatnonzero(near.max(1, initial=0) >= POSITIVE))
         owners = near[positives].argmax(1) if len(positives) else positives
         # Objects take turns, or the large ones would have all of the regions.
-        order = np.argsort(_turns(owners.tolist()), kind="stable")[: round(POSITIVE_SHARE * count)]
+        order = np.argsort(places_in_groups(owners), kind="stable")[: round(POSITIVE_SHARE * count)]
         labels = [*objects[owners[order], TRUE_LABEL].astype(int).tolist()]
 
         # Parts of objects and loose boxes take turns with all else, since they are what misleads.
         negatives = random.permutation(np.flatnonzero(nearest < NEGATIVE))
         negatives = negatives[
-            np.argsort(_turns((nearest[negatives] >= NEAR).tolist()), kind="stable")
+            np.argsort(places_in_groups(nearest[negatives] >= NEAR), kind="stable")
         ]
         wanted = count - len(order)
         if miner:
@@ -122,12 +126,6 @@ class Sampler:
         Image.fromarray(pixels).save(file := io.BytesIO(), "BMP")
         region = Photo(photo.name, (self.labels[label],), self.spool.add(file.getvalue()))
         return dataclasses.replace(region, digest=digest(region) or b"", group=photo.group)
-
-
-def _turns(groups: Sequence[object]) -> list[int]:
-    """Numbers each item within its group."""
-    counters = collections.defaultdict[object, Iterator[int]](itertools.count)
-    return [next(counters[group]) for group in groups]
 
 
 def _hardest(

@@ -90,7 +90,7 @@ class Matches:
         labels, counts = np.unique(self.objects[objects, TRUE_LABEL], return_counts=True)
         for label, count in zip(labels, counts, strict=True):
             own = boxes & (self.rows[:, LABEL_COLUMN] == label)
-            columns = self.found[own][_places(self.photos[own]) < MOST_OF_A_CLASS].T
+            columns = self.found[own][places_in_groups(self.photos[own]) < MOST_OF_A_CLASS].T
             result[int(label)] = np.array(
                 [average_precision(column >= 0, column == NOTHING, count) for column in columns]
             )
@@ -107,7 +107,7 @@ class Matches:
         return shown & (found == NOTHING), np.isin(np.arange(len(self.objects)), found[shown])
 
 
-def _places(groups: np.ndarray) -> np.ndarray:
+def places_in_groups(groups: np.ndarray) -> np.ndarray:
     """Returns how many earlier items each item's group has."""
     order = np.argsort(groups, kind="stable")
     places = np.empty(len(groups), int)

@@ -1,6 +1,7 @@
 """A detector's results on labelled photos."""
 
 import functools
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -128,11 +129,9 @@ class BoxPrecision(Evaluation):
             if not found[i]
             for row, score in [(matches.objects[i].tolist(), float(scores[i]))]
         ]
-        return [each for _, each in sorted([*enumerate(wrong), *enumerate(missed)], key=_first)]
+        return [
+            each for _, each in sorted([*enumerate(wrong), *enumerate(missed)], key=itemgetter(0))
+        ]
 
     def skill(self) -> tuple[float, float, float]:
         return self.map50, 0.0, LUCK
-
-
-def _first(pair: tuple[int, Mistake]) -> int:
-    return pair[0]
