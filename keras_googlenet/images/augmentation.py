@@ -89,14 +89,19 @@ class Augmentation:
         self, image: Image.Image, size: tuple[int, int], random: np.random.Generator
     ) -> np.ndarray:
         """Returns one random view as uint8 pixels."""
-        method = self.interpolations[random.integers(len(self.interpolations))]
-        if self.framing == CENTRE:
-            image = image.resize(size[::-1], method, self.draw_box(*image.size, random))
-        else:
-            image = _shrunk(image, size, method, random)
+        image = self.place(image, size, random)
         if self.flip and random.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return np.asarray(self.recolour(image, random))
+
+    def place(
+        self, image: Image.Image, size: tuple[int, int], random: np.random.Generator
+    ) -> Image.Image:
+        """Brings a photo to the view's size, by a random crop or shift."""
+        method = self.interpolations[random.integers(len(self.interpolations))]
+        if self.framing == CENTRE:
+            return image.resize(size[::-1], method, self.draw_box(*image.size, random))
+        return _shrunk(image, size, method, random)
 
     def recolour(
         self, image: Image.Image, random: np.random.Generator, least: float = 0.0
@@ -110,6 +115,15 @@ class Augmentation:
             shift = np.rint(COLOUR_AXES @ random.normal(0, self.pca_colour, 3))
             image = image.point(np.clip(np.arange(256) + shift[:, None], 0, 255).ravel().tolist())
         return image
+
+
+class Unshifted(Augmentation):
+    """Views that are never cropped or shifted, for photos whose label depends on their framing."""
+
+    def place(
+        self, image: Image.Image, size: tuple[int, int], random: np.random.Generator
+    ) -> Image.Image:
+        return image.resize(size[::-1], Resampling.BILINEAR)
 
 
 def _shrunk(

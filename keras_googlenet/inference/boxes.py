@@ -84,14 +84,19 @@ def suppress(rows: np.ndarray, overlap: float = OVERLAP, by_class: bool = True) 
     kept = np.ones(len(rows), bool)
     kinds = rows[:, LABEL_COLUMN] * by_class
     for members in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
-        clear, alive = overlaps(rows[members], rows[members]) <= overlap, kept[members]
-        for place in range(len(members)):
-            if alive[place]:
-                alive[place + 1 :] &= clear[place, place + 1 :]
-        kept[members] = alive
+        kept[members] = survivors(rows[members], overlap)
     answer, best = np.zeros((MAX_DETECTIONS, 6), np.float32), rows[kept][:MAX_DETECTIONS]
     answer[: len(best)] = best
     return answer
+
+
+def survivors(rows: np.ndarray, overlap: float) -> np.ndarray:
+    """Tells which boxes overlap no earlier survivor by more than `overlap`."""
+    clear, alive = overlaps(rows, rows) <= overlap, np.ones(len(rows), bool)
+    for place in range(len(rows)):
+        if alive[place]:
+            alive[place + 1 :] &= clear[place, place + 1 :]
+    return alive
 
 
 def overlaps(first: np.ndarray, second: np.ndarray, crowd: np.ndarray | bool = False) -> np.ndarray:

@@ -12,12 +12,14 @@ from PIL import Image
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import replacing
 from keras_googlenet.images import decoding
-from keras_googlenet.inference.boxes import present
+from keras_googlenet.inference.boxes import present, survivors
 from keras_googlenet.inference.lite import LiteModel
 
 # The scale of the superpixels: R-CNN's, and the paper's, which is double.
 SUPERPIXELS = {"rcnn": 150, "paper": 300}
 LEARNED_BOXES = 200
+# Over a quarter of the regions repeat another this closely, and cover nothing more.
+SAME_REGION = 0.9
 LONG_SIDE, LEAST_SIDE = 500, 20
 CACHE_FOLDER = "proposals"
 WRITING = threading.Lock()  # Copies of one photo share a file.
@@ -67,7 +69,8 @@ class Proposer:
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         """Takes a `working_copy`."""
-        return np.concatenate([self.learned(image), self.searched(image)])
+        regions = np.concatenate([self.learned(image), self.searched(image)])
+        return np.asarray(regions[survivors(regions, SAME_REGION)])
 
     def learned(self, image: Image.Image) -> np.ndarray:
         if not self.network:

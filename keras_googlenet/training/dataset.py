@@ -40,6 +40,7 @@ class Dataset:
 
     Attributes:
         spec: That of the model which the pipelines feed.
+        fixed_views: Where only some views keep the labels true: those, in place of any recipe's.
     """
 
     inspection: Inspection
@@ -48,6 +49,7 @@ class Dataset:
     augmentation: Augmentation
     seed: int
     cache: PhotoCache = dataclasses.field(default_factory=PhotoCache)
+    fixed_views: Augmentation | None = None
 
     @property
     def labels(self) -> Labels:
@@ -191,6 +193,8 @@ class Dataset:
         return np.stack(list(map_in_order(lambda p: self.cache.for_scoring(p, spec), photos)))
 
     def _viewer(self, photos: Sequence[Photo], size: Size, augmentation: Augmentation) -> Load:
+        augmentation = self.fixed_views or augmentation
+
         def view(target: Any, index: int, seed: int) -> tuple[np.ndarray, Any]:
             image = self.cache.for_training(photos[index], augmentation.detail(size))
             return self.task.view(image, target, size, augmentation, np.random.default_rng(seed))

@@ -1,3 +1,4 @@
+import dataclasses
 import sys
 
 import numpy as np
@@ -10,6 +11,8 @@ from PIL import Image
 import keras_googlenet as kg
 from keras_googlenet.bundle.demo import write_shapes
 from keras_googlenet.bundle.rcnn import job, sampling
+from keras_googlenet.images.augmentation import Unshifted
+from keras_googlenet.images.decoding import decode
 from keras_googlenet.images.shapes import draw_scene
 from keras_googlenet.inference.boxes import overlaps
 from keras_googlenet.regions import geometry, proposals
@@ -30,6 +33,7 @@ def test_proposals_repeat_cover_the_objects_and_are_cached(small, tmp_path, monk
     assert len(proposals.Proposer("paper")(image)) < len(first)
     truth = np.array([corners for _, *corners in found]) / (image.size * 2)
     assert overlaps(truth, first).max(1).min() > 0.8
+    assert np.triu(overlaps(first, first), 1).max() <= proposals.SAME_REGION
     monkeypatch.setitem(sys.modules, "cv2.ximgproc", None)
     np.testing.assert_array_equal(proposals.Proposer("rcnn", cache=tmp_path)(image), first)
     with pytest.raises(kg.UsageError, match=r'pip install "\.\[rcnn\]"'):
@@ -70,6 +74,17 @@ def test_a_region_is_labelled_by_what_it_shows(small, voc, tmp_path):
         pixels = np.asarray(proposals.working_copy(photo.source), int)
         shares[photo.labels[0]].append((pixels[..., 0] - pixels[..., 1] > 128).mean())
     assert min(shares["Background"]) > 0.35 > np.median(shares["(background)"])
+
+
+def test_a_region_is_only_ever_mirrored(photos):
+    data = kg.load_dataset(photos, 64, 8, augmentation=kg.Augmentation(area=(0.3, 0.5)))
+    data = dataclasses.replace(data, fixed_views=Unshifted())
+    photo = data.labelled("train")[:1]
+    whole = Unshifted(flip=False).apply(decode(photo[0].source), (64, 64), np.random.default_rng(0))
+    stream = data.random_views(photo, [data.targets(photo)], (64, 64), 8, data.augmentation, 0)
+    views, _ = next(stream.as_numpy_iterator())
+    seen = {view.astype(np.uint8).tobytes() for view in views}
+    assert seen == {whole.tobytes(), whole[:, ::-1].tobytes()}
 
 
 @pytest.mark.slow

@@ -21,10 +21,12 @@ from keras_googlenet.core.archives import SEEN_FILE
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.core.files import replacing
 from keras_googlenet.core.labels import LABELS_FILE
+from keras_googlenet.core.parallel import map_in_order
 from keras_googlenet.core.progress import logger
 from keras_googlenet.core.workspace import KERAS_FILE, PARTS_FOLDER, TFLITE_FILE
 from keras_googlenet.data.history import remembering
 from keras_googlenet.data.photos import Photo
+from keras_googlenet.images.augmentation import Unshifted
 from keras_googlenet.inference.boxes import overlaps
 from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.models.storage import load_model
@@ -62,7 +64,7 @@ def run_rcnn(
         training, detector=None, proposals=usual.proposals, box_regression=False
     )
     network = (
-        _proposing_network(data, parts / "proposer", training)
+        _kept(parts / PROPOSER_FILE, lambda: _proposing_network(data, parts / "proposer", training))
         if setting == usual.proposals
         else None
     )
@@ -73,15 +75,20 @@ def run_rcnn(
 
     # Each round sees its regions once, unless the user asks for more.
     plain = dataclasses.replace(training, image_size=side, epochs=training.epochs or 1)
+
+    def draw(miner: RegionDetector | None = None) -> Dataset:
+        # A shifted or cropped region would teach that a loose box is its object.
+        views = Unshifted(flip=training.mirror and spec.mirror)
+        return dataclasses.replace(dataset_of(sampler.regions(miner), side), fixed_views=views)
+
     logger.info("Training the region classifier")
-    regions = dataset_of(sampler.regions(), side)
-    first = train(regions, parts / "first", plain)
+    first = train(draw(), parts / "first", plain)
     quick = ExportOptions(max_macs=1e15, quantization="float32", calibrate=False)
     miner = _kept(
         parts / "first" / "miner.tflite", lambda: compress(first.model, None, quick).chosen.content
     )
     logger.info("Training it again, with the background that fools it")
-    regions = dataset_of(sampler.regions(RegionDetector(spec, [miner], proposer)), side)
+    regions = draw(RegionDetector(spec, [miner], proposer))
     second = dataclasses.replace(plain, weights=parts / "first")
     options = dataclasses.replace(options, calibrate=False, image_size=side)
     report = run(
@@ -123,7 +130,7 @@ def _kept(path: Path, make: Callable[[], bytes]) -> LiteModel:
     return LiteModel(path)
 
 
-def _proposing_network(data: Dataset, out: Path, training: TrainOptions) -> LiteModel:
+def _proposing_network(data: Dataset, out: Path, training: TrainOptions) -> bytes:
     """Trains the single-shot detector on the same boxes, all under one name."""
 
     def unnamed(photo: Photo) -> Photo:
@@ -139,7 +146,7 @@ def _proposing_network(data: Dataset, out: Path, training: TrainOptions) -> Lite
     trained = train(objects, out, dataclasses.replace(training, image_size=None))
     # It runs once for a photo's thousand regions, so cutting it would gain nothing.
     whole = ExportOptions(max_macs=1e15, quantization="float16")
-    return _kept(out / PROPOSER_FILE, lambda: compress(trained.model, None, whole).chosen.content)
+    return compress(trained.model, None, whole).chosen.content
 
 
 def _measure(detector: RegionDetector, data: Dataset, report: Report) -> Report:
@@ -153,7 +160,7 @@ def _measure(detector: RegionDetector, data: Dataset, report: Report) -> Report:
     result = dataclasses.replace(chosen, spec=detector.spec)
     if data.labelled("test"):
         result = score(detector, data.labelled("test"), "test")
-    proposed = [detector.proposer(working_copy(photo.source)) for photo in result.photos]
+    proposed = [*map_in_order(lambda p: detector.proposer(working_copy(p.source)), result.photos)]
     count = float(np.mean([*map(len, proposed)]))
     facts = RegionFacts(
         count, coverage(proposed, result.marks), round(count * report.model.macs), seconds
