@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-Op, Type = schema.BuiltinOperator, schema.TensorType
+from keras_googlenet.conversion.editing import Op, Type, add_tensor, opcode
+
 INT8_CONV_VERSION = 3
 
 
@@ -20,27 +21,21 @@ def dense_as_convolution(model: Any) -> None:
     """Replaces each one in a `schema.ModelT` by a 1x1 CONV_2D between two RESHAPEs."""
     graph = model.subgraphs[0]
 
-    def add(tensor: schema.TensorT, values: np.ndarray | None = None) -> int:
-        tensor.buffer = len(model.buffers)
-        model.buffers.append(schema.BufferT(None if values is None else values.view(np.uint8)))
-        graph.tensors.append(tensor)
-        return len(graph.tensors) - 1
-
     def as_map(index: int, channels: int) -> int:
         tensor = copy.copy(graph.tensors[index])
         tensor.shape = [1, 1, math.prod(tensor.shape) // channels, channels]
         tensor.shapeSignature, tensor.name = None, tensor.name + b";map"
-        return add(tensor)
+        return add_tensor(model, tensor)
 
     def constant(values: Sequence[int], scales: np.ndarray | None = None) -> int:
         tensor = schema.TensorT([len(values)], Type.INT32, name=f"constant_{len(graph.tensors)}")
         if scales is not None:
             tensor.quantization = schema.QuantizationParametersT(scale=scales, zeroPoint=values)
-        return add(tensor, np.array(values, "<i4"))
+        return add_tensor(model, tensor, np.array(values, "<i4"))
 
     def reshape(source: int, target: int) -> schema.OperatorT:
         shape = constant(graph.tensors[target].shape)
-        return schema.OperatorT(_opcode(model, Op.RESHAPE, 1), [source, shape], [target])
+        return schema.OperatorT(opcode(model, Op.RESHAPE, 1), [source, shape], [target])
 
     operators = []
     for op in graph.operators:
@@ -59,7 +54,7 @@ def dense_as_convolution(model: Any) -> None:
             schema.Padding.VALID, 1, 1, op.builtinOptions.fusedActivationFunction
         )
         convolution = schema.OperatorT(
-            _opcode(model, Op.CONV_2D, INT8_CONV_VERSION),
+            opcode(model, Op.CONV_2D, INT8_CONV_VERSION),
             [before, weights, bias],
             [after],
             schema.BuiltinOptions.Conv2DOptions,
@@ -74,10 +69,3 @@ def _is_per_channel_dense(model: Any, op: Any) -> bool:
         return False
     source, kernel = (model.subgraphs[0].tensors[index] for index in op.inputs[:2])
     return source.type == kernel.type == Type.INT8 and len(kernel.quantization.scale) > 1
-
-
-def _opcode(model: Any, code: int, version: int) -> int:
-    known = [(each.builtinCode, each.version) for each in model.operatorCodes]
-    if (code, version) not in known:
-        model.operatorCodes.append(schema.OperatorCodeT(code, version=version, builtinCode=code))
-    return [*known, (code, version)].index((code, version))

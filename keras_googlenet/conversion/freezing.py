@@ -10,21 +10,28 @@ import tensorflow as tf
 MAX_CONSTANT_VALUES = 4_000_000
 
 
-def freeze(model: keras.Model, *inputs: tf.TensorSpec) -> Any:
+def freeze(
+    model: keras.Model, *inputs: tf.TensorSpec, given: dict[str, keras.Variable] | None = None
+) -> Any:
     """Returns a concrete function from `inputs` to a list of the model's outputs.
 
     With a kernel in a variable, oneDNN runs a batch of one through its reference convolution,
-    which is hundreds of times slower. Only large dense layers stay in variables.
+    which is hundreds of times slower. Only large dense layers stay in variables. The kernels in
+    `given` become further inputs of those names, with a row for each unit.
     """
+    given = given or {}
     values = [
         (weight, weight.numpy())
         for weight in model.weights
         if weight.ndim == 4 or math.prod(weight.shape) <= MAX_CONSTANT_VALUES
     ]
 
-    def answer(*given: tf.Tensor) -> list[tf.Tensor]:
-        floats = [tf.cast(tensor, tf.float32) for tensor in given]
-        with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in values]):
+    def answer(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        floats = [tf.cast(tensor, tf.float32) for tensor in tensors[: len(inputs)]]
+        kernels = zip(given.values(), map(tf.transpose, tensors[len(inputs) :]), strict=True)
+        constants = [(weight, tf.constant(value)) for weight, value in values]
+        with keras.StatelessScope([*constants, *kernels]):
             return list(tf.nest.flatten(model(floats if floats[1:] else floats[0], training=False)))
 
-    return tf.function(answer, autograph=False).get_concrete_function(*inputs)
+    more = [tf.TensorSpec(tuple(kernel.shape)[::-1], name=name) for name, kernel in given.items()]
+    return tf.function(answer, autograph=False).get_concrete_function(*inputs, *more)

@@ -12,7 +12,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from keras_googlenet.conversion import box_metadata
-from keras_googlenet.conversion.tflite import serialize
+from keras_googlenet.conversion.editing import serialize
 from keras_googlenet.core.archives import append_spec
 from keras_googlenet.core.labels import LABELS_FILE
 from keras_googlenet.core.spec import PROBABILITIES, SPEC_FILE, ModelSpec

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import flatbuffers
 import keras
 import numpy as np
 import tensorflow as tf
@@ -18,7 +17,9 @@ from ai_edge_litert import schema_py_generated as schema
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from keras_googlenet.conversion.dense import dense_as_convolution
+from keras_googlenet.conversion.editing import serialize
 from keras_googlenet.conversion.freezing import freeze
+from keras_googlenet.conversion.large_kernels import fill_kernels, large_layers
 from keras_googlenet.conversion.scaling import fold_scaling
 from keras_googlenet.core.errors import CheckError
 from keras_googlenet.core.spec import PROBABILITIES, TAIL
@@ -47,13 +48,17 @@ def convert_body(graph: Graph, quantization: str, photos: np.ndarray | None) -> 
     int8 = quantization == "int8"
     image = tf.TensorSpec((1, *graph.size, 3), tf.float32 if int8 else tf.uint8, INPUT)
     body = split_tail(graph)[0]
-    converter = _converter(build(fold_scaling(body) if int8 else body), [image], quantization)
+    model, large = build(fold_scaling(body) if int8 else body), large_layers(body)
+    given = {name: model.get_layer(node.name).kernel for name, node in large.items()}
+    converter = _converter(freeze(model, image, given=given), quantization)
     if int8:
         assert photos is not None
-        converter.representative_dataset = lambda: _calibration(photos)
+        kernels = [np.ascontiguousarray(node.kernel.T) for node in large.values()]
+        converter.representative_dataset = lambda: ([x, *kernels] for x in _calibration(photos))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = tf.uint8
-    return _run(converter, quantization)
+    content = _run(converter, quantization)
+    return fill_kernels(content, large, quantization) if large else content
 
 
 def attach_tail(body: bytes, graph: Graph, quantization: str) -> bytes:
@@ -69,7 +74,8 @@ def attach_tail(body: bytes, graph: Graph, quantization: str) -> bytes:
     inputs = [tf.TensorSpec((1, *x.shape[1:]), name=f"x_{i}") for i, x in enumerate(ending.inputs)]
     # Half precision is plenty for the guard's weights, and keeps the download small.
     precision = "float16" if quantization != "float32" and ending.weights else "float32"
-    tail = schema.ModelT.InitFromPackedBuf(_run(_converter(ending, inputs, precision), precision))
+    converter = _converter(freeze(ending, *inputs), precision)
+    tail = schema.ModelT.InitFromPackedBuf(_run(converter, precision))
     model = schema.ModelT.InitFromPackedBuf(body)
     dense_as_convolution(model)
     main, extra = model.subgraphs[0], tail.subgraphs[0]
@@ -100,14 +106,8 @@ def attach_tail(body: bytes, graph: Graph, quantization: str) -> bytes:
     return serialize(model)
 
 
-def serialize(model: schema.ModelT) -> bytes:
-    builder = flatbuffers.Builder(1024)
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
-
-
-def _converter(model: keras.Model, inputs: list[tf.TensorSpec], quantization: str) -> Any:
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([freeze(model, *inputs)])
+def _converter(function: Any, quantization: str) -> Any:
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
     if quantization != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if quantization == "float16":
@@ -128,10 +128,10 @@ def _run(converter: Any, quantization: str) -> bytes:
         ) from error
 
 
-def _calibration(photos: np.ndarray) -> Iterator[list[np.ndarray]]:
+def _calibration(photos: np.ndarray) -> Iterator[np.ndarray]:
     for photo in photos:
         pixels = photo[None].astype(np.float32)
         # With black and white both seen, the input's scale is 1 and its zero point 0, however dim
         # the photos are. Apps can then pass raw bytes.
         pixels[0, 0, 0], pixels[0, -1, -1] = 0, 255
-        yield [pixels]
+        yield pixels
