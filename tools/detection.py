@@ -1,4 +1,4 @@
-"""Measures, for a detector, the cost of MediaPipe's rule, and `predict`'s overhead.
+"""Measures a detector's speed against the peer, MediaPipe's rule, and `predict`'s overhead.
 
 python tools/detection.py BUNDLE DATA
 """
@@ -9,14 +9,18 @@ import io
 import time
 
 import numpy as np
+import peers
 
 import keras_googlenet as kg
 from keras_googlenet.bundle.evaluating import choose_photos, score
 from keras_googlenet.cli.main import build_parser
 from keras_googlenet.core.parallel import map_in_order
 from keras_googlenet.inference.boxes import decode_as_mediapipe
+from keras_googlenet.inference.flatbuffer import read_contents
+from keras_googlenet.inference.latency import time_interleaved
+from keras_googlenet.inference.lite import open_interpreter
 
-ROUNDS = 3
+ROUNDS, PEER_SIZES = 3, (320, 224)
 
 
 class AsMediaPipe(kg.Detector):
@@ -50,6 +54,16 @@ def main():
         for _ in range(ROUNDS)
     ]
     print(f"predict on {len(paths)} photos takes {np.median(ratios):.2f}x decoding and inference")
+
+    files = [peers.yololite_nano(len(model.labels), size) for size in PEER_SIZES]
+    # The interpreters alone, since the peer's boxes are not decoded.
+    calls = [open_interpreter(content).invoke for content in (model.content, *files)]
+    ours, *theirs = (latency.p50_ms for latency in time_interleaved(calls, 200))
+    for size, content, ms in zip(PEER_SIZES, files, theirs, strict=True):
+        macs = read_contents(content).cost.macs
+        print(
+            f"The peer at {size} has {macs:,} MACs and takes {ms:.1f} ms: ours is {ms / ours:.2f}x"
+        )
 
 
 if __name__ == "__main__":

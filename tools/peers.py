@@ -1,7 +1,6 @@
 """Builds the models that ours is timed against. Needs the `peers` extra.
 
-Latency does not depend on the weights' values, so torchvision's GoogLeNet and MobileNetV4 get
-random ones.
+Latency does not depend on the weights' values, so they get random ones.
 """
 
 import contextlib
@@ -39,28 +38,87 @@ def stock_tflite(model, photos=None):
         return converter.convert()
 
 
-def mobilenet_v4(classes, size):
-    """MobileNetV4-Conv-Small in int8, at its fastest: no padding layers, and no pixel scaling."""
-    import keras
+def conv(x, width, kernel=1, stride=1, activation="relu"):
     from keras import layers
 
-    def conv(x, width, kernel=1, stride=1, activation="relu"):
-        return layers.Conv2D(width, kernel, stride, "same", activation=activation)(x)
+    return layers.Conv2D(width, kernel, stride, "same", activation=activation)(x)
+
+
+def depthwise(x, kernel=3, stride=1, activation=None):
+    from keras import layers
+
+    return layers.DepthwiseConv2D(kernel, stride, "same", activation=activation)(x)
+
+
+def mobilenet_maps(size):
+    """Returns MobileNetV4-Conv-Small's input, and its maps at strides 8, 16 and 32.
+
+    This is its fastest form: no padding layers, and no pixel scaling.
+    """
+    import keras
 
     x = image = keras.Input((size, size, 3), batch_size=1)
     for shape in ((32, 3, 2), (32, 3, 2), (32,), (96, 3, 2), (64,)):
         x = conv(x, *shape)
+    maps = []
     for first, inner, middle, width in MOBILENET_BLOCKS:
         stride = 1 if width == x.shape[-1] else 2
-        y = conv(layers.DepthwiseConv2D(first, padding="same")(x) if first else x, inner)
-        y = layers.DepthwiseConv2D(middle, stride, "same", activation="relu")(y) if middle else y
-        y = conv(y, width, activation=None)
+        maps += [x] * (stride == 2)
+        y = conv(depthwise(x, first) if first else x, inner)
+        y = conv(depthwise(y, middle, stride, "relu") if middle else y, width, activation=None)
         x = x + y if stride == 1 else y
-    x = conv(layers.GlobalAveragePooling2D(keepdims=True)(conv(x, 960)), 1280)
-    model = keras.Model(image, layers.Dense(classes, "softmax")(layers.Flatten()(x)))
+    return image, [*maps, conv(x, 960)]
+
+
+def random_int8(image, outputs):
+    import keras
+
+    model = keras.Model(image, outputs)
     for layer in model.layers:  # Or the signal would fade to zero.
         layer.set_weights([w + 0.05 * (w.ndim == 1) for w in layer.get_weights()])
-    return stock_tflite(model, np.random.default_rng(0).integers(256, size=(4, size, size, 3)))
+    return stock_tflite(model, np.random.default_rng(0).integers(256, size=(4, *image.shape[1:])))
+
+
+def mobilenet_v4(classes, size):
+    from keras import layers
+
+    image, maps = mobilenet_maps(size)
+    x = conv(layers.GlobalAveragePooling2D(keepdims=True)(maps[-1]), 1280)
+    return random_int8(image, layers.Dense(classes, "softmax")(layers.Flatten()(x)))
+
+
+def yololite_nano(classes, size):
+    """The layers of tools/yolo.py's network, up to its raw outputs, in int8."""
+    from keras import layers, ops
+
+    unit, join = functools.partial(conv, activation="silu"), layers.concatenate
+
+    def fuse(first, second, width):
+        parts = ops.split(unit(join([first, second]), width), 2, -1)
+        for _ in range(2):
+            parts.append(depthwise(parts[-1], activation="silu"))
+        return unit(join(parts), width)
+
+    def up(x):  # XNNPACK has no nearest neighbour, and this favours the peer.
+        return layers.UpSampling2D(interpolation="bilinear")(x)
+
+    def down(x):
+        return unit(depthwise(x, stride=2), x.shape[-1])
+
+    def head(x):
+        half = unit(x, x.shape[-1] // 2, 3)
+        return conv(join([half, depthwise(half, activation="silu")]), 4 + classes, activation=None)
+
+    image, maps = mobilenet_maps(size)
+    fine, middle, coarse = map(unit, maps, (96, 128, 256), strict=True)
+    pools = [unit(coarse, 128)]
+    for _ in range(3):
+        pools.append(layers.MaxPooling2D(5, 1, "same")(pools[-1]))
+    coarse = unit(join(pools), 256)
+    middle = fuse(up(coarse), middle, 128)
+    fine = fuse(up(middle), fine, 96)
+    middle = fuse(down(fine), middle, 128)
+    return random_int8(image, [*map(head, (fine, middle, fuse(down(middle), coarse, 256)))])
 
 
 def torchvision_googlenet(folder, classes):

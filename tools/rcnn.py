@@ -2,7 +2,7 @@
 
     python tools/rcnn.py DATA OUT --weights WEIGHTS --single-shot BUNDLE
 
-It trains --models R-CNNs with different seeds in OUT, scores each region once with each, and resumes.
+It trains --models R-CNNs with different seeds in OUT, scores each region once, and resumes.
 Scoring is most of the time, so with --every N the comparisons use each Nth test photo.
 """
 

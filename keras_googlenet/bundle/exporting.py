@@ -1,6 +1,7 @@
 """Writes a bundle: everything is staged and verified, and only then published."""
 
 import dataclasses
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -114,7 +115,7 @@ def export_into(
     staging = claim.staging
     names = [*[TRAINED_FILE] * (not in_place), *ownership.EXPORTED_FILES]
     if not in_place:
-        save_model(source.model, staging / TRAINED_FILE, source.trained.spec)
+        save_model(source.model, staging / TRAINED_FILE, source.own_spec)
     if not (claim.folder / TRAINED_FILE).exists():  # Whatever follows, the training is not lost.
         claim.publish([names.pop(0)])
     version, serving = next_version(claim)
@@ -128,9 +129,11 @@ def export_into(
     written = verification.Written(source, compression, options, staging / TFLITE_FILE)
     checks = verification.require_passed(written.check(trained_here=training is not None))
     write_samples(LiteModel(content), staging / workspace.SAMPLES_FOLDER)
+    gc.collect()  # Converters and traced graphs are cycles, of gigabytes for a large network.
     save_model(written.model, staging / KERAS_FILE, compression.spec)
     with plain_path(staging / serving) as plain:
         write_saved_model(written.model, compression.spec, plain)
+    gc.collect()
     checks += verification.require_passed([written.check_saved_model(staging / serving)])
 
     report = measuring.build_report(written, version, checks, training)

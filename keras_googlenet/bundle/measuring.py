@@ -58,7 +58,7 @@ def build_report(
         ops=contents.ops,
         steps=compression.chosen.steps,
         rounding_errors=dict(list(written.rounding.items())[:NAMED_LAYERS]),
-        trained_pixel_range=written.source.trained.spec.pixel_range,
+        trained_pixel_range=written.source.own_spec.pixel_range,
         calibrated=compression.calibrated,
     )
     return Report(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.quantization.layer_noise import rounding_errors
 from keras_googlenet.compression.source import FLOAT_TOLERANCE, PROBES, Source
 from keras_googlenet.conversion.checks import Check, check_file
-from keras_googlenet.conversion.predictors import KerasPredictor, SavedModelPredictor
+from keras_googlenet.conversion.predictors import CHECKED_AT_ONCE, SavedModelPredictor, answer_once
 from keras_googlenet.core.errors import CheckError
 from keras_googlenet.core.labels import abbreviate
 from keras_googlenet.core.spec import Hints
@@ -63,7 +64,7 @@ class Written:
 
     @functools.cached_property
     def _float_answers(self) -> np.ndarray:
-        return KerasPredictor(self.model, self.compression.spec).run(self._pixels)
+        return answer_once(self.model, self.compression.spec, self._pixels)
 
     def check(self, trained_here: bool) -> list[Check]:
         judge, options = self.compression.judge, self.options
@@ -87,7 +88,9 @@ class Written:
     def check_saved_model(self, folder: Path) -> Check:
         """Loads the SavedModel back from disk, and checks it against the model."""
         loaded = SavedModelPredictor(folder, Hints())
-        gap = task_of(self.source.spec).gap(loaded.run([*self._pixels]), self._float_answers)
+        parts = itertools.batched(self._pixels, CHECKED_AT_ONCE, strict=False)
+        answers = np.concatenate([*map(loaded.run, parts)])
+        gap = task_of(self.source.spec).gap(answers, self._float_answers)
         return Check(
             "The SavedModel answers as model.keras does",
             gap <= FLOAT_TOLERANCE and loaded.labels == self.compression.spec.labels,
@@ -100,7 +103,7 @@ class Written:
         source, compression = self.source, self.compression
         changed = compression.chosen.steps or compression.calibrated or source.is_guarded
         as_given = compression.spec.size == source.spec.size and not changed
-        wanted = source.trained.run(self._pixels) if as_given else self._float_answers
+        wanted = source.answers(self._pixels) if as_given else self._float_answers
         gap = task_of(self.source.spec).gap(LiteModel(self.file).run([*self._pixels]), wanted)
         return Check(
             f"The .tflite answers as {'the given model' if as_given else 'model.keras'} does",

@@ -1,13 +1,14 @@
 """Takes a model as the user has it to a graph on raw pixels, and proves that nothing changed."""
 
 import dataclasses
+import functools
 
 import keras
 import numpy as np
 
 from keras_googlenet.compression.edits import folding
 from keras_googlenet.compression.options import ExportOptions
-from keras_googlenet.conversion.predictors import KerasPredictor
+from keras_googlenet.conversion.predictors import KerasPredictor, answer_once
 from keras_googlenet.core.errors import CheckError, UsageError
 from keras_googlenet.core.labels import LabelSource
 from keras_googlenet.core.pixels import COMMON_RANGES, RAW
@@ -35,7 +36,7 @@ class Source:
     """A model that is about to be compressed.
 
     Attributes:
-        trained: The model itself, with its own spec.
+        own_spec: That of the model itself.
         graph: The same function, from raw pixels to logits.
         whole: `graph` with the model's own ending.
         tolerance: How closely a float32 copy can follow the model.
@@ -43,11 +44,19 @@ class Source:
     """
 
     model: keras.Model
-    trained: KerasPredictor
+    own_spec: ModelSpec
     graph: Graph
     whole: Graph
     tolerance: float
     range_assumed: bool
+
+    @functools.cached_property
+    def trained(self) -> KerasPredictor:
+        return KerasPredictor(self.model, self.own_spec)
+
+    def answers(self, pixels: np.ndarray) -> np.ndarray:
+        """Returns the model's own answers to a few photos."""
+        return answer_once(self.model, self.own_spec, pixels)
 
     @property
     def is_guarded(self) -> bool:
@@ -57,7 +66,7 @@ class Source:
     @property
     def spec(self) -> ModelSpec:
         """The spec of what is exported."""
-        return self.trained.spec.replace(outputs=PROBABILITIES, pixel_range=RAW)
+        return self.own_spec.replace(outputs=PROBABILITIES, pixel_range=RAW)
 
 
 def open_source(
@@ -105,7 +114,7 @@ def open_source(
     scales = any(node.kind.__name__ in folding.SCALING for node in given.nodes)
     source = Source(
         model,
-        KerasPredictor(model, spec),
+        spec,
         graph,
         whole,
         HALF_TOLERANCE if half else FLOAT_TOLERANCE,
@@ -118,8 +127,8 @@ def open_source(
 
 
 def _require_same(source: Source, pixels: np.ndarray) -> None:
-    copy = KerasPredictor(build(source.whole), source.spec)
-    gap = task_of(source.spec).gap(source.trained.run(pixels), copy.run(pixels))
+    copy = answer_once(build(source.whole), source.spec, pixels)
+    gap = task_of(source.spec).gap(source.answers(pixels), copy)
     if not gap <= source.tolerance:
         raise CheckError(
             f"A copy of the model gives other answers: its scores differ by {gap:.2g}. "

@@ -31,7 +31,7 @@ def opcode(model: Any, code: int, version: int) -> int:
     return [*known, (code, version)].index((code, version))
 
 
-def serialize(model: schema.ModelT) -> bytes:
+def serialize(model: Any) -> bytes:
     weights = sum(len(buffer.data) for buffer in model.buffers if buffer.data is not None)
     builder = flatbuffers.Builder(weights + TABLES_BYTES)
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")

@@ -31,7 +31,7 @@ def large_layers(graph: Graph) -> dict[str, Node]:
 
 
 def fill_kernels(content: bytes, layers: dict[str, Node], quantization: str) -> bytes:
-    """Returns the model with each layer's kernel as a constant, quantized as the converter would."""
+    """Returns the model with each layer's kernel as a constant, quantized like the others."""
     model = schema.ModelT.InitFromPackedBuf(content)
     graph = model.subgraphs[0]
     named = {graph.tensors[index].name.decode(): index for index in graph.inputs}

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 
 from keras_googlenet.conversion.freezing import freeze
-from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, graph_ops
+from keras_googlenet.conversion.saved_model import EXTRA_FOLDER, GRAPH_FILE, graph_ops
 from keras_googlenet.conversion.signatures import CANDIDATES, PIXELS
 from keras_googlenet.core.archives import MEMBERS, spec_from
 from keras_googlenet.core.errors import UsageError
@@ -34,12 +34,22 @@ from keras_googlenet.images.probes import draw_pictures
 from keras_googlenet.inference.outputs import observed_ending, to_probabilities
 from keras_googlenet.inference.prediction import Predictor, to_answers
 
-BATCH = 8
+BATCH, CHECKED_AT_ONCE = 8, 4
 # A SavedModel is a program. A classifier needs none of the ops that reach outside it.
 UNSAFE_OPS = (
     "PyFunc|ReadFile|WriteFile|MatchingFiles|Print|Dataset|Reader|Debug|Rpc|Writer|Summary"
     "|FromTextFile|ImmutableConst"
 )
+
+
+def answer_once(model: keras.Model, spec: ModelSpec, pixels: np.ndarray) -> np.ndarray:
+    """Answers as `KerasPredictor` does. For a few photos, tracing costs more than it saves."""
+    network, parts = (
+        on_photos(model, spec),
+        np.array_split(pixels, max(1, len(pixels) // CHECKED_AT_ONCE)),
+    )
+    outputs = [tf.nest.flatten(network(part.astype(np.float32), training=False)) for part in parts]
+    return to_answers(np.concatenate([rows for (rows,) in outputs]).astype(np.float32), spec)
 
 
 class KerasPredictor(Predictor):
@@ -118,7 +128,7 @@ class SavedModelPredictor(Predictor):
 
     def _load(self, folder: Path) -> None:
         try:
-            saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+            saved = saved_model_pb2.SavedModel.FromString((folder / GRAPH_FILE).read_bytes())
             if unsafe := sorted(op for op in graph_ops(saved) if re.search(UNSAFE_OPS, op)):
                 raise UsageError(
                     f"{folder} is not loaded, since it has ops that reach outside the model: "

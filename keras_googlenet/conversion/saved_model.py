@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from PIL import Image
+from tensorflow.core.protobuf import saved_model_pb2
 
 from keras_googlenet.conversion import graph_boxes, signatures
 from keras_googlenet.conversion.freezing import freeze
@@ -16,7 +17,8 @@ from keras_googlenet.core.archives import spec_files
 from keras_googlenet.core.spec import ModelSpec
 from keras_googlenet.inference.boxes import LABEL_COLUMN
 
-EXTRA_FOLDER = "assets.extra"
+EXTRA_FOLDER, GRAPH_FILE = "assets.extra", "saved_model.pb"
+WEIGHT = "frozen_weight_"
 
 
 def write_saved_model(model: keras.Model, spec: ModelSpec, folder: Path) -> None:
@@ -24,9 +26,16 @@ def write_saved_model(model: keras.Model, spec: ModelSpec, folder: Path) -> None
     size, labels = spec.size, spec.labels
     images = tf.TensorSpec((*size, 3), tf.float32)
     batch = tf.TensorSpec((None, *size, 3), tf.float32)
-    network = freeze(model, batch)
+    # Saving copies a graph's constants forty times, so they go in afterwards.
+    constants: dict[str, np.ndarray] = {}
 
-    @tf.function(input_signature=[batch], autograph=False)
+    def stand_in(value: np.ndarray) -> tf.Tensor:
+        tensor = tf.fill(value.shape, np.zeros((), value.dtype), f"{WEIGHT}{len(constants)}")
+        constants[tensor.op.name] = value
+        return tensor
+
+    network = freeze(model, batch, constant=stand_in)
+
     def answers(pixels: tf.Tensor) -> tf.Tensor:
         (outputs,) = network(pixels)
         return graph_boxes.decode(outputs, spec) if spec.has_boxes else outputs
@@ -89,15 +98,29 @@ def write_saved_model(model: keras.Model, spec: ModelSpec, folder: Path) -> None
         (signatures.SPEC, describe, (), tf.int32),
     ):
         takes = tf.TensorSpec((None, *shape), dtype, signatures.INPUTS[name])
-        archive.add_endpoint(name, tf.function(function, autograph=False), [takes])
+        archive.add_endpoint(name, function, [takes])
     archive.write_out(str(folder), verbose=False)
-    if own == signatures.CLASSIFY:
-        methods = tf.compat.v1.saved_model.signature_def_utils.MethodNameUpdater(str(folder))
-        methods.replace_method_name(signatures.CLASSIFY, tf.saved_model.CLASSIFY_METHOD_NAME)
-        methods.save()
+    _complete(folder / GRAPH_FILE, constants)
     _write_warm_up(folder, size)
     for name, content in spec_files(spec.replace(seen=None)).items():
         (folder / EXTRA_FOLDER / name).write_bytes(content)
+
+
+def _complete(path: Path, constants: dict[str, np.ndarray]) -> None:
+    """Puts in the weights, and the method's name by which TF Serving knows a `:classify`."""
+    saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    (meta,) = saved.meta_graphs
+    for function in meta.graph_def.library.function:
+        for node in (node for node in function.node_def if node.name in constants):
+            value = tf.make_tensor_proto(constants[node.name])
+            node.op = "Const"
+            node.ClearField("input")
+            node.ClearField("attr")
+            node.attr["dtype"].type = value.dtype
+            node.attr["value"].tensor.CopyFrom(value)
+    if signatures.CLASSIFY in meta.signature_def:
+        meta.signature_def[signatures.CLASSIFY].method_name = tf.saved_model.CLASSIFY_METHOD_NAME
+    path.write_bytes(saved.SerializeToString(deterministic=True))
 
 
 def _write_warm_up(folder: Path, size: tuple[int, int]) -> None:

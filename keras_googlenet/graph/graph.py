@@ -12,6 +12,7 @@ import numpy as np
 
 from keras_googlenet.core.cost import Cost, LayerCost
 from keras_googlenet.core.spec import BOXES_LAYER, TAIL, Size
+from keras_googlenet.graph.sharing import tensor_behind
 
 INPUT = "image"
 
@@ -130,7 +131,8 @@ class Node:
     def load(self, layer: Any) -> None:
         """Gives a built layer this node's weights."""
         if self.weights:
-            layer.set_weights(self.weights)
+            for variable, array in zip(layer.weights, self.weights, strict=True):
+                variable.assign(tensor_behind(array))
         if hasattr(layer, "finalize_state"):  # An adapted layer computes from a copy of them.
             layer.finalize_state()
 

@@ -8,6 +8,7 @@ import keras
 from keras_googlenet.core.cost import Cost
 from keras_googlenet.core.errors import UsageError
 from keras_googlenet.graph.graph import INPUT, Graph, Node, Slot
+from keras_googlenet.graph.sharing import view_of
 from keras_googlenet.models.auxiliary import main_output
 
 
@@ -81,7 +82,7 @@ def count_cost(model: keras.Model) -> Cost:
 
 def _node(layer: keras.Operation, sources: list[str]) -> Node:
     try:
-        node = Node.of(layer, sources, layer.get_weights() if hasattr(layer, "weights") else ())
+        node = Node.of(layer, sources, map(view_of, getattr(layer, "weights", ())))
         if not node.kind.__module__.startswith("keras"):
             node.create()
     except (NotImplementedError, TypeError, ValueError) as error:
