@@ -18,7 +18,10 @@ from keras_googlenet.training.options import TrainOptions
 # A mirrored digit is not the same digit.
 TRAINING = TrainOptions(weights=None, epochs=10, image_size=64, width=0.25, mirror=False)
 DETECTOR = TrainOptions(weights=None, epochs=10, image_size=96, width=0.25)
-OWN_FILES = r"(train|test)/(\d/)?\d{4}\.(png|txt)|classes\.txt"
+OWN_FILES = {
+    "digits": r"(train|test)/\d/\d{4}\.png",
+    "shapes": r"(train|test)/\d{4}\.(png|txt)|classes\.txt",
+}
 
 
 def run_demo(out: PathLike, boxes: bool = False) -> tuple[Report, Path]:
@@ -29,7 +32,7 @@ def run_demo(out: PathLike, boxes: bool = False) -> tuple[Report, Path]:
     with ownership.claim(out, ownership.TRAINS + ownership.EXPORTS) as claim:
         photos = claim.folder / name
         files = (path.relative_to(photos) for path in photos.rglob("[!.]*") if path.is_file())
-        if not all(re.fullmatch(OWN_FILES, path.as_posix()) for path in files):
+        if not all(re.fullmatch(OWN_FILES[name], path.as_posix()) for path in files):
             raise UsageError(
                 f"{photos} holds files that the demo did not write. Choose another --out."
             )

@@ -110,6 +110,12 @@ def overlaps(first: np.ndarray, second: np.ndarray, crowd: np.ndarray | bool = F
     return np.asarray(shared / (np.where(crowd, own, own + areas(second) - shared) + 1e-20))
 
 
+def class_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Returns the overlaps of two answers' rows, or 0 where their classes differ."""
+    same = first[:, LABEL_COLUMN, None] == second[:, LABEL_COLUMN]
+    return np.asarray(overlaps(first, second) * same)
+
+
 def areas(rows: np.ndarray) -> np.ndarray:
     return np.asarray((rows[:, 2] - rows[:, 0]) * (rows[:, 3] - rows[:, 1]))
 
@@ -140,7 +146,7 @@ def merge(answers: np.ndarray) -> np.ndarray:
     merged = present(suppress(every[np.argsort(-every[:, SCORE_COLUMN], kind="stable")]))
     total, weight = np.zeros_like(merged[:, :4]), np.zeros(len(merged))
     for rows in filter(len, members):
-        near = overlaps(merged, rows) * (merged[:, LABEL_COLUMN, None] == rows[:, LABEL_COLUMN])
+        near = class_overlaps(merged, rows)
         nearest = rows[near.argmax(1)]
         scores = nearest[:, SCORE_COLUMN] * (near.max(1) > OVERLAP)
         total, weight = total + scores[:, None] * nearest[:, :4], weight + scores

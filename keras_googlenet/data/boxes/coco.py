@@ -12,7 +12,7 @@ from keras_googlenet.data.folders import SPLITS
 from keras_googlenet.data.photos import Box
 
 MARKS = rb'"(images|annotations|categories)"\s*:\s*\['
-FIELDS = (b'"bbox"', b'"file_name"')
+FIELDS = rb'"(bbox|file_name)"'
 
 
 def read_coco(tree: Tree) -> Annotations | None:
@@ -23,7 +23,7 @@ def read_coco(tree: Tree) -> Annotations | None:
     for path in paths:
         with files.reading(path, "a COCO file"):
             text = files.read_bytes(path, files.LARGE_FILE_BYTES)
-            if not any(field in text.replace(b"\0", b"") for field in FIELDS):
+            if not re.search(FIELDS, text.replace(b"\0", b"")):
                 continue
             content = json.loads(text)
             names = {str(each["id"]): str(each["name"]) for each in content["categories"]}

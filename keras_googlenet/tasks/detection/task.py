@@ -103,9 +103,7 @@ class Detection(Task):
         lost, weight = 0.0, 1e-9
         for pair in (*zip(first, second, strict=True), *zip(second, first, strict=True)):
             own, other = map(present, pair)
-            near = boxes.overlaps(own, other) * (
-                own[:, LABEL_COLUMN, None] == other[:, LABEL_COLUMN]
-            )
+            near = boxes.class_overlaps(own, other)
             scores, theirs = own[:, SCORE_COLUMN], near * other[:, SCORE_COLUMN]
             lost += scores @ (scores - theirs.max(1, initial=0)).clip(0)
             weight += scores.sum()
