@@ -57,7 +57,8 @@ def found_objects(location, logits, size):
             np.exp(raw[[3, 2]] / 2) * 2 * stride,
         )
         box = (np.array([centre - half, centre + half]) / (width, height)).clip(0, 1) * size
-        if all(label != i or overlap(box, other) <= 0.5 for label, other in kept):
+        rivals = (other for label, other in kept if label == i)
+        if (box[1] > box[0]).all() and all(overlap(box, other) <= 0.5 for other in rivals):
             kept.append((i, box))
             yield f"{labels[i]} {scores[cell, i]:.3f} " + " ".join(f"{v:.0f}" for v in box.flat)
 

@@ -1,5 +1,7 @@
 """`inference/boxes.py` in TensorFlow ops, for the SavedModel."""
 
+import math
+
 import tensorflow as tf
 
 from keras_googlenet.core.spec import ModelSpec
@@ -16,6 +18,7 @@ def decode(raw: tf.Tensor, spec: ModelSpec) -> tf.Tensor:
         location, anchors = (tf.gather(x, places) for x in (cells[:, :4], boxes.anchors(spec.size)))
         corners = tf.clip_by_value(tf.stack(boxes.corners(location, anchors, tf), 1), 0, 1)
         rows = tf.concat([corners, tf.stack([tf.sigmoid(logits), labels], 1)], 1)
+        logits = tf.where(tf.reduce_all(corners[:, 2:] > corners[:, :2], 1), logits, -math.inf)
         # Set apart by label, boxes of different classes never overlap.
         apart = corners + 2 * tf.stack([labels % 32, labels // 32] * 2, 1)
         kept = tf.image.non_max_suppression(

@@ -71,7 +71,8 @@ export function detect(location, logits, { labels, thresholds }, height, width) 
           const [down, across, tall, wide] = location.slice(4 * cell, 4 * cell + 4);
           const [w, h] = [wide, tall].map((raw) => 2 * Math.exp(raw / 2));
           const box = [(x + across - w) / width, (y + down - h) / height, (x + across + w) / width, (y + down + h) / height];
-          found.push({ label, score, box: box.map((edge) => Math.min(Math.max(edge * stride, 0), 1)) });
+          const shown = box.map((edge) => Math.min(Math.max(edge * stride, 0), 1));
+          if (shown[2] > shown[0] && shown[3] > shown[1]) found.push({ label, score, box: shown });
         }
       }
     }

@@ -76,7 +76,8 @@ def _candidates(location: np.ndarray, logits: np.ndarray, size: Size, floor: flo
     found = found[np.argsort(-flat[found], kind="stable")[:MAX_CANDIDATES]]
     cells, labels = np.divmod(found, logits.shape[1])
     boxes = np.stack(corners(location[cells], anchors(size)[cells]), 1).clip(0, 1)
-    return np.column_stack([boxes, sigmoid(flat[found]), labels.astype(np.float32)])
+    rows = np.column_stack([boxes, sigmoid(flat[found]), labels.astype(np.float32)])
+    return np.asarray(rows[areas(rows) > 0])  # The others lie wholly outside the photo.
 
 
 def suppress(rows: np.ndarray, overlap: float = OVERLAP, by_class: bool = True) -> np.ndarray:

@@ -173,3 +173,12 @@ def test_a_student_takes_batches_with_any_number_of_boxes():
     marks = (TASK.stack([np.tile([0, 0, 1, 1, 0, 0], (n, 1))]) for n in (2, 2, 5))
     imitate(student, ((np.ones((1, 1)), y) for y in marks), 3, "sgd", BoxLoss(SPEC.size), [])
     assert student.optimizer.iterations == 3
+
+
+def test_a_box_outside_the_photo_is_no_answer():
+    raw = np.full((len(boxes.anchors(SPEC.size)), 7), -20, np.float32)
+    raw[0], raw[9] = (0, -9, 0, 0, 3, -20, -20), (0, 0, 0, 0, 2, -20, -20)
+    ours = boxes.decode(raw[:, :4], raw[:, 4:], SPEC.size, SPEC.floor)
+    for answer in (ours, graph_boxes.decode(raw[None], SPEC).numpy()[0]):
+        np.testing.assert_allclose(boxes.present(answer)[:, :4] * 64, [[0, 0, 28, 28]], atol=1e-4)
+        assert TASK.gap(answer[None], ours[None]) < 1e-5

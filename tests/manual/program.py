@@ -11,7 +11,9 @@ _, verb, *words = sys.argv
 # The manual's own flags come after these, and win.
 if verb in ("run", "train"):
     small = "--weights=none --image-size=64 --epochs=5 --batch-size=16"
-    words = [*small.split(), *["--width=0.25"] * ("result/" not in words[:3]), *words]
+    small += " --width=0.25" * ("result/" not in words[:3])
+    small += " --image-size=128 --width=0.05" * ("--model" in words)
+    words = [*small.split(), *words]
 if verb == "run":
     words = ["--distill-steps=0", *words]
 if verb == "serve":

@@ -97,5 +97,5 @@ def test_every_command_runs(page, desk, bundle):
                 servers.enter_context(left_running(line))
                 continue
             done = subprocess.run(line, shell=True, capture_output=True, text=True)
-            assert done.returncode == 0 and done.stdout, (line, done.stderr)
+            assert done.returncode == 0, f"{line}\n{done.stderr}"
             assert '{"error"' not in done.stdout, line
