@@ -16,7 +16,7 @@ import numpy as np
 
 import keras_googlenet as kg
 from keras_googlenet.bundle.evaluating import choose_photos, score
-from keras_googlenet.bundle.rcnn.job import coverage
+from keras_googlenet.bundle.rcnn.job import FIRST_FOLDER, coverage
 from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.core.parallel import map_in_order
 from keras_googlenet.core.workspace import PARTS_FOLDER
@@ -29,17 +29,18 @@ TIMED_RUNS, TIMED_PHOTOS = 30, 10
 
 
 def train_all(given):
-    """The later models take the first one's proposals, and its network for them."""
+    """The later models share the first one's proposals and first round of training."""
     data = kg.load_dataset(given.data)
     untested = dataclasses.replace(data.inspection, splits=data.splits | {"test": []})
     folders = [given.out / str(seed) for seed in range(given.models)]
     for seed, folder in enumerate(folders):
         if seed and not folder.exists():
             first, parts = folders[0] / PARTS_FOLDER, folder / PARTS_FOLDER
-            shutil.copytree(first / CACHE_FOLDER, parts / CACHE_FOLDER)
+            for name in (CACHE_FOLDER, FIRST_FOLDER):
+                shutil.copytree(first / name, parts / name)
             shutil.copy(first / PROPOSER_FILE, parts)
         if not (folder / "model.tflite").exists():
-            fields = {"detector": "rcnn", "box_regression": True, "weights": given.weights}
+            fields = {"detector": "rcnn", "box_regression": not seed, "weights": given.weights}
             kg.run(dataclasses.replace(data, inspection=untested), folder, seed=seed, **fields)
     return [kg.open_model(folder) for folder in folders]
 

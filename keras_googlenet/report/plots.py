@@ -31,7 +31,7 @@ def plot_candidates(report: Report) -> str | None:
 
 
 def plot_training(report: Report) -> str | None:
-    if not report.training:
+    if not report.training or len(report.training.history) < 2:
         return None
     history = report.training.history
     metric = next(task.metric for task in TASKS.values() if task.metric in history[0])

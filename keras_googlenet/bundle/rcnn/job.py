@@ -27,6 +27,7 @@ from keras_googlenet.core.workspace import KERAS_FILE, PARTS_FOLDER, TFLITE_FILE
 from keras_googlenet.data.history import remembering
 from keras_googlenet.data.photos import Photo
 from keras_googlenet.images.augmentation import Unshifted
+from keras_googlenet.images.framing import MAX_SIZE
 from keras_googlenet.inference.boxes import overlaps
 from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.models.storage import load_model
@@ -41,8 +42,10 @@ from keras_googlenet.training.options import TrainOptions
 # A photo has a thousand regions. At this side the network needs no cut, and is five times as cheap.
 REGION_SIDE = 96
 PROPOSER_SIDE = 224
+# Selective search misses small objects, so the network sees photos larger than it learnt them.
+PROPOSER_ZOOM = 2
 THRESHOLD_PHOTOS = 30
-OBJECT = "object"
+OBJECT, FIRST_FOLDER = "object", "first"
 
 
 def run_rcnn(
@@ -81,15 +84,16 @@ def run_rcnn(
         views = Unshifted(flip=training.mirror and spec.mirror)
         return dataclasses.replace(dataset_of(sampler.regions(miner), side), fixed_views=views)
 
-    logger.info("Training the region classifier")
-    first = train(draw(), parts / "first", plain)
-    quick = ExportOptions(max_macs=1e15, quantization="float32", calibrate=False)
-    miner = _kept(
-        parts / "first" / "miner.tflite", lambda: compress(first.model, None, quick).chosen.content
-    )
+    def first_round() -> bytes:
+        logger.info("Training the region classifier")
+        trained = train(draw(), parts / FIRST_FOLDER, plain)
+        quick = ExportOptions(max_macs=1e15, quantization="float32", calibrate=False)
+        return compress(trained.model, None, quick).chosen.content
+
+    miner = _kept(parts / FIRST_FOLDER / "miner.tflite", first_round)
     logger.info("Training it again, with the background that fools it")
     regions = draw(RegionDetector(spec, [miner], proposer))
-    second = dataclasses.replace(plain, weights=parts / "first")
+    second = dataclasses.replace(plain, weights=parts / FIRST_FOLDER)
     options = dataclasses.replace(options, calibrate=False, image_size=side)
     report = run(
         regions, parts / "classifier", second, dataclasses.replace(options, thumbnails=False)
@@ -145,7 +149,8 @@ def _proposing_network(data: Dataset, out: Path, training: TrainOptions) -> byte
     logger.info("Training the network that proposes boxes")
     trained = train(objects, out, dataclasses.replace(training, image_size=None))
     # It runs once for a photo's thousand regions, so cutting it would gain nothing.
-    whole = ExportOptions(max_macs=1e15, quantization="float16")
+    side = min(PROPOSER_ZOOM * trained.settings["image_size"], MAX_SIZE)
+    whole = ExportOptions(max_macs=1e15, quantization="float16", image_size=side)
     return compress(trained.model, None, whole).chosen.content
 
 
