@@ -7,7 +7,6 @@ from argparse import ArgumentParser, Namespace
 
 from keras_googlenet.cli import flags
 from keras_googlenet.cli.output import command_line, print_json
-from keras_googlenet.report.records import curl_line
 
 EXAMPLE = "serve result/ --port 8080"
 
@@ -25,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
+    from keras_googlenet.report.records import curl_line
     from keras_googlenet.serving.launcher import serve
 
     # A closed terminal or a `kill` must stop TF Serving too.

@@ -119,6 +119,11 @@ def _cleaned(
     each: Annotation, size: tuple[float, float], pixels: tuple[int, ...]
 ) -> Iterator[tuple[Box | None, tuple[str, str] | None]]:
     """Yields each box in shares of the photo, or None, and what was wrong with it."""
+
+    def fault(kind: str, text: str) -> tuple[str, str]:
+        corners = ", ".join(f"{value:.4g}" for value in given.corners)
+        return kind, text.format(f"{label!r} at {corners}")
+
     seen = set()
     for given in each.boxes or ():
         label = normalize(given.label)
@@ -129,15 +134,15 @@ def _cleaned(
             )
         shares = [value / side for value, side in zip(given.corners, size * 2, strict=True)]
         left, top, right, bottom = inside = [min(max(share, 0.0), 1.0) for share in shares]
-        box = given._replace(label=label, left=left, top=top, right=right, bottom=bottom)
-        where = f"{label!r} at {', '.join(f'{value:.4g}' for value in given.corners)}"
-        past = max(abs(a - b) * side for a, b, side in zip(shares, inside, pixels * 2, strict=True))
+        box = Box(label, left, top, right, bottom, given.ignored, given.crowd)
+        edges = zip(shares, inside, pixels * 2, strict=True)
+        past = shares != inside and any(abs(a - b) * side > 1 for a, b, side in edges)
         if not (left < right and top < bottom):  # Nor is NaN.
-            yield None, ("empty_box", f"dropped: {where} has no area in the photo")
+            yield None, fault("empty_box", "dropped: {} has no area in the photo")
         elif box in seen:
-            yield None, ("repeated_box", f"dropped: {where} is there twice")
+            yield None, fault("repeated_box", "dropped: {} is there twice")
         else:
-            yield box, ("clipped_box", f"clipped: {where} passes the edge") if past > 1 else None
+            yield box, fault("clipped_box", "clipped: {} passes the edge") if past else None
         seen.add(box)
 
 

@@ -70,10 +70,9 @@ class Tree:
                 named[plain_name(f"{path.parent.name}/{name}")].append(path)
         return named
 
-    def parts(self, path: Path) -> list[str]:
+    def parts(self, path: Path) -> tuple[str, ...]:
         """Returns the folders from the root down to a file, in lower case."""
-        inside = path.is_relative_to(self.root)
-        return [*map(plain_name, path.relative_to(self.root).parts[:-1])] if inside else []
+        return _folders(self.root, path.parts[:-1])
 
     def split_of(self, *paths: Path) -> str | None:
         """Returns the split that the first such folder on these files' paths names."""
@@ -116,6 +115,12 @@ class Tree:
             for line in read_text(path, LARGE_FILE_BYTES).splitlines()
             if line.strip() and (photo := self.find(path, line.strip()))
         }
+
+
+@functools.lru_cache(1024)  # `relative_to` is slow, and a set has few folders.
+def _folders(root: Path, parts: tuple[str, ...]) -> tuple[str, ...]:
+    inside = (folder := Path(*parts)).is_relative_to(root)
+    return tuple(map(plain_name, folder.relative_to(root).parts)) if inside else ()
 
 
 def _photos(paths: Iterable[Path]) -> list[Path]:
