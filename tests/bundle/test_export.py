@@ -208,3 +208,10 @@ def test_damage_to_the_labels_never_changes_them(bundle, back, junk):
     damaged = content[:at] + junk + content[at + len(junk) :] * bool(junk)
     with contextlib.suppress(kg.UsageError):
         assert kg.Classifier(damaged).labels == ("blue", "green", "red")
+
+
+def test_the_reports_code_applies_each_labels_threshold(plain, tmp_path):
+    report = kg.export(plain, tmp_path, quantization="float32")
+    for thresholds, code in (((0.5,) * 3, "0.500"), ((0.2, 0.3, 0.4), "listOf(0.2, 0.3, 0.4)")):
+        page = render_page(dataclasses.replace(report, thresholds=thresholds), None)
+        assert f"it.score() >= {code}" in page
