@@ -102,7 +102,8 @@ def hosted(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
 
     def report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         # With no descriptor free, asyncio retries `accept`, and logs thousands of tracebacks.
-        if "socket" not in context:
+        # A retry that is due after the listener has closed fails too.
+        if "socket" not in context and listener.fileno() >= 0:
             loop.default_exception_handler(context)
 
     async def run() -> None:
