@@ -130,10 +130,10 @@ def export_into(
     checks = verification.require_passed(written.check(trained_here=training is not None))
     write_samples(LiteModel(content), staging / workspace.SAMPLES_FOLDER)
     gc.collect()  # Converters and traced graphs are cycles, of gigabytes for a large network.
-    save_model(written.model, staging / KERAS_FILE, compression.spec)
     with plain_path(staging / serving) as plain:
         write_saved_model(written.model, compression.spec, plain)
     gc.collect()
+    save_model(written.model, staging / KERAS_FILE, compression.spec)
     checks += verification.require_passed([written.check_saved_model(staging / serving)])
 
     report = measuring.build_report(written, version, checks, training)

@@ -87,10 +87,10 @@ class Written:
 
     def check_saved_model(self, folder: Path) -> Check:
         """Loads the SavedModel back from disk, and checks it against the model."""
-        loaded = SavedModelPredictor(folder, Hints())
+        wanted, loaded = self._float_answers, SavedModelPredictor(folder, Hints())
         parts = itertools.batched(self._pixels, CHECKED_AT_ONCE, strict=False)
         answers = np.concatenate([*map(loaded.run, parts)])
-        gap = task_of(self.source.spec).gap(answers, self._float_answers)
+        gap = task_of(self.source.spec).gap(answers, wanted)
         return Check(
             "The SavedModel answers as model.keras does",
             gap <= FLOAT_TOLERANCE and loaded.labels == self.compression.spec.labels,
