@@ -87,6 +87,7 @@ class Written:
 
     def check_saved_model(self, folder: Path) -> Check:
         """Loads the SavedModel back from disk, and checks it against the model."""
+        # In this order, the two models are not at work in memory together.
         wanted, loaded = self._float_answers, SavedModelPredictor(folder, Hints())
         parts = itertools.batched(self._pixels, CHECKED_AT_ONCE, strict=False)
         answers = np.concatenate([*map(loaded.run, parts)])

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from keras_googlenet.conversion.editing import Op, Type, add_tensor, opcode
+from keras_googlenet.conversion.editing import Op, Type, add_tensor, is_dense, opcode
 
 INT8_CONV_VERSION = 3
 
@@ -65,7 +65,7 @@ def dense_as_convolution(model: Any) -> None:
 
 
 def _is_per_channel_dense(model: Any, op: Any) -> bool:
-    if model.operatorCodes[op.opcodeIndex].builtinCode != Op.FULLY_CONNECTED:
+    if not is_dense(model, op):
         return False
     source, kernel = (model.subgraphs[0].tensors[index] for index in op.inputs[:2])
     return source.type == kernel.type == Type.INT8 and len(kernel.quantization.scale) > 1

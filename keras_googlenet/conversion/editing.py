@@ -24,6 +24,10 @@ def add_tensor(model: Any, tensor: schema.TensorT, values: np.ndarray | None = N
     return len(model.subgraphs[0].tensors) - 1
 
 
+def is_dense(model: Any, op: Any) -> bool:
+    return bool(model.operatorCodes[op.opcodeIndex].builtinCode == Op.FULLY_CONNECTED)
+
+
 def opcode(model: Any, code: int, version: int) -> int:
     known = [(each.builtinCode, each.version) for each in model.operatorCodes]
     if (code, version) not in known:

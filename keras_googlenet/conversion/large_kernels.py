@@ -11,7 +11,15 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from keras_googlenet.conversion import freezing
-from keras_googlenet.conversion.editing import Op, Type, add_tensor, opcode, serialize, store
+from keras_googlenet.conversion.editing import (
+    Op,
+    Type,
+    add_tensor,
+    is_dense,
+    opcode,
+    serialize,
+    store,
+)
 from keras_googlenet.conversion.scaling import INT8_LEVELS
 from keras_googlenet.graph.graph import Graph, Node
 
@@ -38,7 +46,7 @@ def fill_kernels(content: bytes, layers: dict[str, Node], quantization: str) -> 
     graph.inputs = [index for name, index in named.items() if name not in layers]
     for name, node in layers.items():
         index = named[name]
-        while not _is_dense(model, op := next(o for o in graph.operators if index in o.inputs)):
+        while not is_dense(model, op := next(o for o in graph.operators if index in o.inputs)):
             graph.operators.remove(op)  # It quantized the input.
             (index,) = op.outputs
         tensor = graph.tensors[index]
@@ -54,10 +62,6 @@ def fill_kernels(content: bytes, layers: dict[str, Node], quantization: str) -> 
         else:
             _quantize(model, op, node.kernel)
     return serialize(model)
-
-
-def _is_dense(model: Any, op: Any) -> bool:
-    return bool(model.operatorCodes[op.opcodeIndex].builtinCode == Op.FULLY_CONNECTED)
 
 
 def _quantize(model: Any, op: Any, kernel: np.ndarray) -> None:
