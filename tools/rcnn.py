@@ -16,12 +16,11 @@ import numpy as np
 
 import keras_googlenet as kg
 from keras_googlenet.bundle.evaluating import choose_photos, score
-from keras_googlenet.bundle.rcnn.job import FIRST_FOLDER, coverage
+from keras_googlenet.bundle.rcnn.job import FIRST_FOLDER, PROPOSER_FOLDER, coverage
 from keras_googlenet.core.labels import UNNAMED
 from keras_googlenet.core.parallel import map_in_order
 from keras_googlenet.core.workspace import PARTS_FOLDER
 from keras_googlenet.inference.latency import inference, time_interleaved
-from keras_googlenet.regions.detector import PROPOSER_FILE
 from keras_googlenet.regions.proposals import CACHE_FOLDER, Proposer, working_copy
 from keras_googlenet.tasks import task_of
 
@@ -36,9 +35,8 @@ def train_all(given):
     for seed, folder in enumerate(folders):
         if seed and not folder.exists():
             first, parts = folders[0] / PARTS_FOLDER, folder / PARTS_FOLDER
-            for name in (CACHE_FOLDER, FIRST_FOLDER):
+            for name in (CACHE_FOLDER, PROPOSER_FOLDER, FIRST_FOLDER):
                 shutil.copytree(first / name, parts / name)
-            shutil.copy(first / PROPOSER_FILE, parts)
         if not (folder / "model.tflite").exists():
             fields = {"detector": "rcnn", "box_regression": not seed, "weights": given.weights}
             kg.run(dataclasses.replace(data, inspection=untested), folder, seed=seed, **fields)

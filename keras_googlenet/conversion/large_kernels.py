@@ -20,7 +20,7 @@ from keras_googlenet.conversion.editing import (
     serialize,
     store,
 )
-from keras_googlenet.conversion.scaling import INT8_LEVELS
+from keras_googlenet.conversion.int8 import INT8_PEAK, channel_peaks
 from keras_googlenet.graph.graph import Graph, Node
 
 FLOAT16_DEQUANTIZE_VERSION, PER_CHANNEL_DYNAMIC_VERSION = 3, 12
@@ -68,7 +68,7 @@ def _quantize(model: Any, op: Any, kernel: np.ndarray) -> None:
     """Stores int8 weights with a scale for each unit, and a bias to match."""
     tensors = model.subgraphs[0].tensors
     source, weights = (tensors[index] for index in op.inputs[:2])
-    scales = np.maximum(kernel.max(0), -kernel.min(0)).clip(1e-20) / INT8_LEVELS
+    scales = channel_peaks(kernel) / INT8_PEAK
     if source.type != Type.INT8:
         op.opcodeIndex = opcode(model, Op.FULLY_CONNECTED, PER_CHANNEL_DYNAMIC_VERSION)
         op.builtinOptions.asymmetricQuantizeInputs = True

@@ -3,9 +3,8 @@
 import numpy as np
 from keras import layers
 
+from keras_googlenet.conversion.int8 import INT8_PEAK, channel_peaks
 from keras_googlenet.graph.graph import INPUT, Graph
-
-INT8_LEVELS = 127
 
 
 def fold_scaling(graph: Graph) -> Graph:
@@ -20,7 +19,7 @@ def fold_scaling(graph: Graph) -> Graph:
     scale, offset = (np.reshape(scaling.config[key], (-1, 1)) for key in ("scale", "offset"))
     kernel = first.kernel * scale
     # Raw pixels are far from zero, so the bias must cancel the kernel as it will be rounded.
-    step = abs(kernel).max((0, 1, 2)) / INT8_LEVELS + 1e-30
+    step = channel_peaks(kernel) / INT8_PEAK
     rounded = np.rint(kernel / step) * step
-    bias = first.bias + (first.kernel * offset + (kernel - rounded) * INT8_LEVELS).sum((0, 1, 2))
+    bias = first.bias + (first.kernel * offset + (kernel - rounded) * INT8_PEAK).sum((0, 1, 2))
     return graph.update(first.with_weights(rounded, bias)).bypass(scaling.name)

@@ -49,9 +49,8 @@ class ConvMuon(keras.optimizers.Adam):
         step = _orthogonalize(
             tf.reshape(gradient + self.beta_1 * average, (-1, variable.shape[-1]))
         )
-        size = learning_rate * tf.norm(variable) / (tf.norm(step) + 1e-12)
         # Every step has the same size, so momentum alone would move an idle kernel for ever.
-        size *= tf.sign(tf.norm(gradient))
+        size = learning_rate * tf.norm(variable) * tf.sign(tf.norm(gradient))
         self.assign_sub(variable, tf.reshape(size * step, variable.shape))
 
     def get_config(self) -> dict[str, Any]:
@@ -59,16 +58,24 @@ class ConvMuon(keras.optimizers.Adam):
 
 
 def _orthogonalize(matrix: tf.Tensor) -> tf.Tensor:
-    """Brings a matrix's singular values near 1, iterating on its small square Gram matrix."""
+    """Brings a matrix's singular values near each other, and its norm to 1."""
     if matrix.shape[0] < matrix.shape[1]:
-        return tf.transpose(_orthogonalize(tf.transpose(matrix)))
+        return tf.transpose(_newton_schulz(tf.transpose(matrix)))
+    return _newton_schulz(matrix)
+
+
+# One trace serves kernels of every shape, which halves the wait for a training's first step.
+@tf.function(input_signature=[tf.TensorSpec((None, None))], autograph=False)
+def _newton_schulz(tall: tf.Tensor) -> tf.Tensor:
+    """Iterates on the small square Gram matrix."""
     # With less, the squares of a faded momentum underflow, and the polynomial explodes.
-    matrix /= tf.norm(matrix) + 1e-12
-    gram = tf.matmul(matrix, matrix, transpose_a=True)
-    identity, total = tf.eye(gram.shape[0]), None
+    tall /= tf.norm(tall) + 1e-12
+    gram = tf.matmul(tall, tall, transpose_a=True)
+    identity, total = tf.eye(tf.shape(gram)[0]), None
     for remaining in reversed(range(ITERATIONS)):
         factor = POLYNOMIAL[0] * identity + POLYNOMIAL[1] * gram + POLYNOMIAL[2] * gram @ gram
         total = factor if total is None else total @ factor
         if remaining:
             gram = factor @ gram @ factor
-    return matrix @ total
+    step = tall @ total
+    return step / (tf.norm(step) + 1e-12)

@@ -88,6 +88,19 @@ def test_a_region_is_only_ever_mirrored(photos):
 
 
 @pytest.mark.slow
+def test_a_stopped_run_is_not_resumed_on_other_photos(small, tmp_path, monkeypatch):
+    data, out = tmp_path / "data", tmp_path / "out"
+    fields = {"detector": "rcnn", "weights": None, "width": 0.25, "image_size": 64, "epochs": 1}
+    monkeypatch.setattr(job, "Proposer", None)  # Stops it once the proposing network is made.
+    write_shapes(data, 30)
+    with pytest.raises(TypeError):
+        kg.run(data, out, **fields)
+    write_shapes(data, 35)
+    with pytest.raises(kg.UsageError, match="other data"):
+        kg.run(data, out, **fields)
+
+
+@pytest.mark.slow
 def test_the_whole_pipeline(small, tmp_path, monkeypatch):
     data, out = tmp_path / "data", tmp_path / "out"
     write_shapes(data, 150)

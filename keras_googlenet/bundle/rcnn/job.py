@@ -1,6 +1,7 @@
 """From boxes to an R-CNN bundle. Each part is a bundle of its own, so each resumes."""
 
 import dataclasses
+import hashlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -31,7 +32,7 @@ from keras_googlenet.images.framing import MAX_SIZE
 from keras_googlenet.inference.boxes import overlaps
 from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.models.storage import load_model
-from keras_googlenet.regions.detector import PROPOSER_FILE, RegionDetector
+from keras_googlenet.regions.detector import RegionDetector
 from keras_googlenet.regions.proposals import CACHE_FOLDER, Proposer, require_opencv, working_copy
 from keras_googlenet.report.records import RegionFacts, Report
 from keras_googlenet.tasks.detection.matching import KIND, ORDINARY
@@ -45,7 +46,7 @@ PROPOSER_SIDE = 224
 # Selective search misses small objects, so the network sees photos larger than it learnt them.
 PROPOSER_ZOOM = 2
 THRESHOLD_PHOTOS = 30
-OBJECT, FIRST_FOLDER = "object", "first"
+OBJECT, PROPOSER_FOLDER, FIRST_FOLDER = "object", "proposer", "first"
 
 
 def run_rcnn(
@@ -63,11 +64,15 @@ def run_rcnn(
         training.box_regression,
     )
     usual = TrainOptions()
+    # Models of several seeds may share these networks.
+    shared = dataclasses.replace(training, seed=usual.seed, box_regression=False)
+    origin = hashlib.sha256(f"{data.inspection.fingerprint} {shared}".encode()).hexdigest()[:16]
+    kept, proposing = f"{origin}.tflite", parts / PROPOSER_FOLDER
     training = dataclasses.replace(
         training, detector=None, proposals=usual.proposals, box_regression=False
     )
     network = (
-        _kept(parts / PROPOSER_FILE, lambda: _proposing_network(data, parts / "proposer", training))
+        _kept(proposing / kept, lambda: _proposing_network(data, proposing, training))
         if setting == usual.proposals
         else None
     )
@@ -90,7 +95,7 @@ def run_rcnn(
         quick = ExportOptions(max_macs=1e15, quantization="float32", calibrate=False)
         return compress(trained.model, None, quick).chosen.content
 
-    miner = _kept(parts / FIRST_FOLDER / "miner.tflite", first_round)
+    miner = _kept(parts / FIRST_FOLDER / kept, first_round)
     logger.info("Training it again, with the background that fools it")
     regions = draw(RegionDetector(spec, [miner], proposer))
     second = dataclasses.replace(plain, weights=parts / FIRST_FOLDER)
@@ -127,10 +132,14 @@ def run_rcnn(
 
 
 def _kept(path: Path, make: Callable[[], bytes]) -> LiteModel:
-    """Makes a model once, so that a resumed run draws the same regions with it."""
+    """Makes a model once, so that a resumed run draws the same regions with it.
+
+    Its name stands for its data and settings. Others lead to `train`, which refuses them.
+    """
     if not path.exists():
+        content = make()
         with replacing(path) as partial:
-            partial.write_bytes(make())
+            partial.write_bytes(content)
     return LiteModel(path)
 
 

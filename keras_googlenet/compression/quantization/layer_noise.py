@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_googlenet.compression.quantization.equalization import layer_outputs
-from keras_googlenet.compression.quantization.weight_levels import INT8_PEAK, channel_peaks
+from keras_googlenet.conversion.int8 import INT8_PEAK, channel_peaks
 from keras_googlenet.graph.graph import Graph
 
 

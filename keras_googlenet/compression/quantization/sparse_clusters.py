@@ -11,12 +11,11 @@ import numpy as np
 from keras_googlenet.compression.edits import sensitivity
 from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.quantization.weight_levels import (
-    INT8_PEAK,
-    channel_peaks,
     nearest,
     round_kernel,
 )
 from keras_googlenet.compression.recovery.refitting import refit
+from keras_googlenet.conversion.int8 import INT8_PEAK, channel_peaks
 from keras_googlenet.graph.graph import Graph
 from keras_googlenet.tasks.task import Task
 

@@ -15,7 +15,7 @@ from keras import layers
 from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.quantization import sparse_clusters
 from keras_googlenet.compression.quantization.layer_noise import activation_ranges
-from keras_googlenet.compression.quantization.weight_levels import INT8_PEAK, channel_peaks
+from keras_googlenet.conversion.int8 import INT8_PEAK, channel_peaks
 from keras_googlenet.core.errors import CheckError
 from keras_googlenet.graph.graph import INPUT, Graph
 

@@ -9,9 +9,8 @@ import numpy as np
 import scipy.linalg
 
 from keras_googlenet.compression.recovery.refitting import refit
+from keras_googlenet.conversion.int8 import INT8_PEAK, channel_peaks
 from keras_googlenet.graph.graph import Graph
-
-INT8_PEAK = 127
 
 
 def round_to_int8(graph: Graph, photos: np.ndarray, seed: int = 0) -> Graph:
@@ -48,12 +47,6 @@ def round_kernel(
         shares[row] = np.where(pinned[row], shares[row], levels[nearest(levels, wanted)])
         errors[turn] = (wanted - shares[row]) / spread[turn, turn]
     return np.asarray(shares * peaks)
-
-
-def channel_peaks(kernel: np.ndarray) -> np.ndarray:
-    """Returns each output channel's largest weight, or 1 if it has none."""
-    peaks = abs(kernel).reshape(-1, kernel.shape[-1]).max(0)
-    return np.where(peaks > 1e-20, peaks, 1)
 
 
 def nearest(levels: np.ndarray, values: np.ndarray) -> np.ndarray:

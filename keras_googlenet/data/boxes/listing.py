@@ -119,11 +119,6 @@ def _cleaned(
     each: Annotation, size: tuple[float, float], pixels: tuple[int, ...]
 ) -> Iterator[tuple[Box | None, tuple[str, str] | None]]:
     """Yields each box in shares of the photo, or None, and what was wrong with it."""
-
-    def fault(kind: str, text: str) -> tuple[str, str]:
-        corners = ", ".join(f"{value:.4g}" for value in given.corners)
-        return kind, text.format(f"{label!r} at {corners}")
-
     seen = set()
     for given in each.boxes or ():
         label = normalize(given.label)
@@ -138,12 +133,19 @@ def _cleaned(
         edges = zip(shares, inside, pixels * 2, strict=True)
         past = shares != inside and any(abs(a - b) * side > 1 for a, b, side in edges)
         if not (left < right and top < bottom):  # Nor is NaN.
-            yield None, fault("empty_box", "dropped: {} has no area in the photo")
+            yield None, ("empty_box", f"dropped: {_named(given)} has no area in the photo")
         elif box in seen:
-            yield None, fault("repeated_box", "dropped: {} is there twice")
+            yield None, ("repeated_box", f"dropped: {_named(given)} is there twice")
         else:
-            yield box, fault("clipped_box", "clipped: {} passes the edge") if past else None
+            yield (
+                box,
+                ("clipped_box", f"clipped: {_named(given)} passes the edge") if past else None,
+            )
         seen.add(box)
+
+
+def _named(box: Box) -> str:
+    return f"{normalize(box.label)!r} at {', '.join(f'{value:.4g}' for value in box.corners)}"
 
 
 def _turned(box: Box, orientation: int) -> Box:
