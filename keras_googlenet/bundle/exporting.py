@@ -120,7 +120,8 @@ def export_into(
         claim.publish([names.pop(0)])
     version, serving = next_version(claim)
 
-    compression = compress_source(source, data, options, len(training.history) if training else 0)
+    epochs, students = len(training.history) if training else 0, claim.folder / ownership.STUDENTS
+    compression = compress_source(source, data, options, epochs, students)
     logger.info("Verifying")
     content = add_metadata(
         compression.chosen.content, compression.spec, source.model.name, str(version)

@@ -1,10 +1,14 @@
 """Takes a trained model to the `.tflite` that will ship."""
 
 import dataclasses
+import hashlib
+from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
+from keras_googlenet import __version__
 from keras_googlenet.compression import budget, calibration
 from keras_googlenet.compression.candidates import Candidate, Judge
 from keras_googlenet.compression.options import ExportOptions
@@ -83,8 +87,13 @@ def compress(
 
 
 def compress_source(
-    source: Source, data: Dataset | None, options: ExportOptions, epochs: int = 0
+    source: Source,
+    data: Dataset | None,
+    options: ExportOptions,
+    epochs: int = 0,
+    students: Path | None = None,
 ) -> Compression:
+    """`students` is a folder that keeps what is trained here, for a later export."""
     graph = source.graph
     options.require_suited(source.spec)
     if data is None:
@@ -110,7 +119,8 @@ def compress_source(
     if source.is_guarded:  # Its ending was fitted to channels that are about to change.
         trained = KerasPredictor(build(data.task.ending(graph)), data.spec)
     judge = Judge(trained, samples, options.quantization)
-    search = Search(graph, judge, options, options.mac_budget - reserved, epochs)
+    kept = students and students / _origin(graph, data, options.seed)
+    search = Search(graph, judge, options, reserved, epochs, kept)
     found = chosen = search.run()
     whole, spec = judge.task.ending(found.graph), data.spec.replace(size=found.graph.size)
     if calibrated:
@@ -130,6 +140,16 @@ def compress_source(
         calibrated,
         options.bounds_total_drop and not (resized and options.max_accuracy_drop is None),
     )
+
+
+def _origin(graph: Graph, data: Dataset, seed: int) -> str:
+    """Names all that a student depends on, but for its shapes and steps."""
+    settings = __version__, data.inspection.fingerprint, data.spec.replace(seen=None), seed
+    digest = hashlib.sha256(repr(settings).encode())
+    for node in graph.nodes:
+        for weight in node.weights:
+            digest.update(np.ascontiguousarray(weight))
+    return digest.hexdigest()[:16]
 
 
 def _require_data_free(graph: Graph, options: ExportOptions) -> None:

@@ -1,6 +1,7 @@
 """Applies the edits that bring a trained graph to an input size and a cost."""
 
 import functools
+from pathlib import Path
 
 from keras import layers
 
@@ -16,8 +17,10 @@ from keras_googlenet.graph.graph import Graph
 class Cutter:
     """Holds what all cuts of one graph share: its form without LRN, and its layers' statistics."""
 
-    def __init__(self, trained: Graph, samples: Samples, seed: int) -> None:
-        self.trained, self._samples, self._seed = trained, samples, seed
+    def __init__(
+        self, trained: Graph, samples: Samples, seed: int, kept: Path | None = None
+    ) -> None:
+        self.trained, self._samples, self._seed, self._kept = trained, samples, seed, kept
         self.planner = functools.cache(self._planner)
 
     @functools.cached_property
@@ -26,7 +29,7 @@ class Cutter:
             return self.trained
         logger.info("Removing LRN")
         photos = self._samples.photos(self.trained.size)
-        return lrn.remove_lrn(self.trained, photos, seed=self._seed)
+        return lrn.remove_lrn(self.trained, photos, seed=self._seed, kept=self._kept)
 
     def cut(self, size: Size, max_macs: float) -> tuple[Graph, tuple[str, ...]]:
         """Returns the graph, and in words what was done to it."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from pathlib import Path
 
 from keras_googlenet.compression import budget
 from keras_googlenet.compression.candidates import Candidate, Judge, risk
@@ -24,13 +25,21 @@ class Search:
     """Makes candidates, smallest first, each by the same steps: cut, train, quantize, measure."""
 
     def __init__(
-        self, graph: Graph, judge: Judge, options: ExportOptions, max_macs: float, epochs: int = 0
+        self,
+        graph: Graph,
+        judge: Judge,
+        options: ExportOptions,
+        reserved: int,
+        epochs: int = 0,
+        kept: Path | None = None,
     ) -> None:
+        """`reserved` MACs are left for the ending. The last two arguments are the `Teacher`'s."""
         self.graph, self.judge, self.options = graph, judge, options
         self.full = graph.resized(budget.full_size(graph, options)).macs
-        self.max_macs = min(max_macs, self.full)
-        self.cutter = Cutter(graph, judge.samples, options.seed)
-        self.teacher = Teacher(graph, judge, options, epochs)
+        self.max_macs = min(options.mac_budget - reserved, self.full)
+        self.rungs = [rung - reserved for rung in judge.task.recovery.rungs]
+        self.cutter = Cutter(graph, judge.samples, options.seed, kept)
+        self.teacher = Teacher(graph, judge, options, epochs, kept)
         self.quantizer = Quantizer(judge, self.teacher, options)
         self.candidates: list[Candidate] = []
 
@@ -38,7 +47,7 @@ class Search:
         """Returns the chosen candidate in its final form, as it then is among `candidates`."""
         most = self._macs_for_latency() if self.options.max_latency_ms else self.max_macs
         least = LEAST_SHARE * self.full if self.full > SMALL_NETWORK else most
-        for macs in [*(rung for rung in self.teacher.recovery.rungs if least < rung < most), most]:
+        for macs in [*(rung for rung in self.rungs if least < rung < most), most]:
             if self._try(macs, last=macs == most).risk <= self.options.allowed_drop:
                 break
         for _ in range(RETRIES):  # Timing noise can put every candidate over the budget.

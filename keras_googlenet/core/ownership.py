@@ -29,7 +29,7 @@ from keras_googlenet.core.workspace import (
 
 STATE = ".keras-googlenet"
 RECORD, JOURNAL, LOCK = (f"{STATE}/{name}" for name in ("written.json", "publishing.json", "lock"))
-STAGED, PREVIOUS = f"{STATE}/staged", f"{STATE}/previous"
+STAGED, PREVIOUS, STUDENTS = (f"{STATE}/{name}" for name in ("staged", "previous", "students"))
 SAMPLES = (*(f"{n}-{kind}.png" for n in "123" for kind in ("photo", "input")), "expected.json")
 EXPORTED_FILES = (
     *(f"{SAMPLES_FOLDER}/{name}" for name in SAMPLES),

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import keras
@@ -8,6 +9,7 @@ import scipy.special
 import keras_googlenet as kg
 from keras_googlenet.compression import budget, candidates, search
 from keras_googlenet.compression.candidates import Candidate
+from keras_googlenet.compression.compressing import _origin
 from keras_googlenet.compression.cutting import Cutter, unpadded
 from keras_googlenet.compression.edits import folding
 from keras_googlenet.compression.quantization import quantizer
@@ -125,11 +127,11 @@ def test_the_input_shrinks_with_the_macs_unless_it_is_fixed():
     assert budget.size_for(graph, kg.ExportOptions(image_size=224), 1) == (224, 224)
 
 
-def teacher(model, data, **options):
+def teacher(model, data, kept=None, **options):
     options = kg.ExportOptions(**options)
     source = open_source(model, data, None, options)
     judge = candidates.Judge(source.trained, Samples(data.for_model(source.spec)), "int8")
-    return Teacher(source.graph, judge, options)
+    return Teacher(source.graph, judge, options, kept=kept)
 
 
 @pytest.mark.parametrize("uses_labels", [True, False])
@@ -210,6 +212,28 @@ def test_distillation_brings_a_damaged_student_back(plain, data):
         np.abs(build(ended(g))(photos) - plain(photos)).mean() for g in (damaged, distilled)
     )
     assert after < before / 2
+
+
+def test_a_student_is_trained_once_for_its_teacher_photos_and_steps(
+    plain, data, tmp_path, monkeypatch
+):
+    graph, fits = folding.simplify(read(plain)), []
+
+    def fit(model, *_, **__):
+        fits.append(model)
+        model.set_weights([weight + len(fits) for weight in model.get_weights()])
+
+    monkeypatch.setattr(keras.Model, "fit", fit)
+    taught = teacher(plain, data, tmp_path)
+    first, again, longer = (taught.distill(graph, steps).output.bias for steps in (2, 2, 3))
+    assert len(fits) == 2 and (first == again).all() and (longer > first).all()
+
+    other = graph.update(graph.output.scaled(np.full(3, 2)))
+    fewer = dataclasses.replace(data.inspection, splits=data.splits | {"validation": []})
+    changed = dataclasses.replace(data, inspection=fewer)
+    unmirrored = data.for_model(data.spec.replace(mirror=False))
+    cases = [(graph, data, 0), (other, data, 0), (graph, changed, 0), (graph, unmirrored, 0)]
+    assert len({_origin(*case) for case in [*cases, (graph, data, 1), cases[0]]}) == 5
 
 
 @pytest.mark.parametrize("quantization", ["float32", "float16", "dynamic"])

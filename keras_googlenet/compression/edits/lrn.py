@@ -7,6 +7,7 @@ strong channels silence their neighbours; a sigmoid gate can put that back.
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -36,7 +37,13 @@ def has_lrn(graph: Graph) -> bool:
     return any(node.kind is LocalResponseNormalization for node in graph.nodes)
 
 
-def remove_lrn(graph: Graph, photos: np.ndarray, steps: int | None = None, seed: int = 0) -> Graph:
+def remove_lrn(
+    graph: Graph,
+    photos: np.ndarray,
+    steps: int | None = None,
+    seed: int = 0,
+    kept: Path | None = None,
+) -> Graph:
     """Swaps each LRN for a `tanh`, then trains the layers up to there to give what they gave.
 
     An LRN that does not follow a ReLU convolution, directly or through max pools, is kept.
@@ -56,7 +63,7 @@ def remove_lrn(graph: Graph, photos: np.ndarray, steps: int | None = None, seed:
     return (
         graph
         if last is None or not steps
-        else _train_stem(graph, original, last, photos, steps, seed)
+        else _train_stem(graph, original, last, photos, steps, seed, kept)
     )
 
 
@@ -133,7 +140,13 @@ def _fit_tanh(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _train_stem(
-    graph: Graph, original: Graph, last: str, photos: np.ndarray, steps: int, seed: int
+    graph: Graph,
+    original: Graph,
+    last: str,
+    photos: np.ndarray,
+    steps: int,
+    seed: int,
+    kept: Path | None,
 ) -> Graph:
     """Fits the stem on small patches, judged by the layers that read it."""
     judges = [node.name for node in _next_layers(original, last)]
@@ -160,7 +173,7 @@ def _train_stem(
         ConvMuon(cosine_schedule(RATE, steps), ADAM_SHARE),
         keras.losses.mean_squared_error,
     )
-    imitate(student, batches(), steps, optimizer, loss, [Progress("Removing LRN")])
+    imitate(student, batches(), steps, optimizer, loss, [Progress("Removing LRN")], kept)
     return graph.with_weights_of(student)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -26,10 +27,17 @@ LEAST_STEPS = 100
 class Teacher:
     """Teaches from the labels if there are enough, and else from the trained model's answers."""
 
-    def __init__(self, graph: Graph, judge: Judge, options: ExportOptions, epochs: int = 0) -> None:
-        """Takes the trained graph, and the epochs that it had if they are known."""
+    def __init__(
+        self,
+        graph: Graph,
+        judge: Judge,
+        options: ExportOptions,
+        epochs: int = 0,
+        kept: Path | None = None,
+    ) -> None:
+        """Takes the trained graph, the epochs that it had if known, and `imitate`'s folder."""
         self.graph, self.judge, self.data, self.options = graph, judge, judge.data, options
-        self.recovery = judge.task.recovery
+        self.recovery, self._kept = judge.task.recovery, kept
         self._least_epochs = epochs * self.recovery.matches_teacher
         counts = self.data.presence(self.data.labelled("train")).sum(0)
         self.uses_labels = bool(counts.all() and counts.mean() >= self.recovery.least_class_photos)
@@ -61,6 +69,7 @@ class Teacher:
             optimizer,
             loss,
             [Progress("Training the smaller model"), RequireFinite()],
+            self._kept,
         )
         return student.with_weights_of(model)
 

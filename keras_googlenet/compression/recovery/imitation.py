@@ -1,11 +1,15 @@
 """The one teacher-and-student loop. It imports no Keras, so models of Keras 2 use it too."""
 
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from keras_googlenet.core.files import replacing
 
 
 def imitate(
@@ -15,8 +19,19 @@ def imitate(
     optimizer: Any,
     loss: Callable[[Any, Any], Any],
     callbacks: Sequence[Any],
+    kept: Path | None = None,
 ) -> None:
-    """Trains a model, through `fit`, on endless batches of pixels and what a teacher gives."""
+    """Trains a model, through `fit`, on endless batches of pixels and what a teacher gives.
+
+    `kept` is a folder for this teacher and these photos. A student of the same shapes that has
+    had the same steps takes its weights from there.
+    """
+    shapes = repr([steps, student.input_shape, *(tuple(w.shape) for w in student.weights)])
+    path = kept and kept / f"{hashlib.sha256(shapes.encode()).hexdigest()[:16]}.npz"
+    if path and path.exists():
+        with np.load(path) as stored:
+            student.set_weights([*stored.values()])
+        return
     pixels, wanted = first = next(lessons)
     # Keras would guess the shapes from two batches, whose numbers of boxes may happen to agree.
     signature = (
@@ -28,3 +43,7 @@ def imitate(
     )
     student.compile(optimizer, loss, jit_compile=False)
     student.fit(batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[*callbacks])
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial, partial.open("wb") as file:
+            np.savez(file, *student.get_weights())
