@@ -64,28 +64,28 @@ class Search:
         return self._add(self.quantizer.finish(picked), picked.cut)
 
     def _try(self, macs: float, last: bool) -> Candidate:
-        judge = self.judge
         graph, steps = self.cutter.cut(budget.size_for(self.graph, self.options, macs), macs)
-        cut = max(0, 1 - graph.macs / self.full)
-
-        def risk_of(graph: Graph) -> float:
-            return risk(judge.compare(judge.float_answers(graph)), cut)
-
+        cut, teacher = max(0, 1 - graph.macs / self.full), self.teacher
         # After a light cut, or without labels, a larger candidate gains more than training.
-        deep, cornered = (
-            cut > self.teacher.recovery.light_cut,
-            last and cut > 0 and self.options.is_tight,
-        )
-        count = self.teacher.steps(graph) * (
-            cornered or (deep and (last or self.teacher.uses_labels))
-        )
-        if count and risk_of(graph) > self.options.allowed_drop:
-            trained = self.teacher.distill(graph, count)
-            if risk_of(trained) <= risk_of(graph):
-                graph, steps = trained, (*steps, f"trained for {count} steps")
-        candidate = self._add(self.quantizer.package(graph, steps), cut)
+        deep = cut > teacher.recovery.light_cut and (last or teacher.uses_labels)
+        cornered = last and cut > 0 and self.options.is_tight
+        trained = (deep or cornered) and teacher.steps(graph) and self._train(graph, steps, cut)
+        candidate = self._add(trained or self.quantizer.package(graph, steps), cut)
         logger.info("  New photos may lose up to %.1f points", 100 * max(candidate.risk, 0))
         return candidate
+
+    def _train(self, graph: Graph, steps: tuple[str, ...], cut: float) -> Candidate | None:
+        """Trains in rounds, while a gain like the last would bring it within the limit."""
+        judge, count, allowed = self.judge, self.teacher.steps(graph), self.options.allowed_drop
+        best, before, gain = None, risk(judge.compare(judge.float_answers(graph)), cut), math.inf
+        for turn in range(self.teacher.rounds):
+            if not 0 < before - allowed < gain:
+                break
+            graph = self.teacher.distill(graph, count, turn)
+            new = self.quantizer.package(graph, (*steps, f"trained for {(turn + 1) * count} steps"))
+            after = risk(new.total, cut)
+            best, before, gain = new if after <= before else best, after, before - after
+        return best
 
     def _add(self, new: Candidate, cut: float) -> Candidate:
         """Times all of them again, since a machine drifts by more than candidates differ."""

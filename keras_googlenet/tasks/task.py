@@ -37,6 +37,7 @@ class Recovery:
         rungs: The MACs to try. No budget moves them, so a larger budget only adds candidates.
         light_cut: Up to this share of the MACs cut, a larger candidate gains more than training.
         steps: For a student of up to `student_macs`. A larger one gets about the same time.
+        rounds: The most times that a student gets those steps.
         matches_teacher: Whether a student sees at least the views that the trained model saw.
         frozen: Layers whose names start so keep what refitting gave them.
         least_class_photos: With fewer for the mean class, labels would pull a student off course.
@@ -46,6 +47,7 @@ class Recovery:
     light_cut: float = 0.5
     batch: int = 32
     steps: int = 600
+    rounds: int = 3
     student_macs: float = 2e8
     max_epochs: int = 30
     rate: float = 2e-3

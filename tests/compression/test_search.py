@@ -175,6 +175,36 @@ def test_the_search_climbs_until_it_can_vouch_and_says_why(
     assert f"{report.candidates[0].macs:,} MACs" in report.headlines()["Not smaller"]
 
 
+@pytest.mark.parametrize(
+    ("points", "options", "kept"),
+    [
+        ([0.5], {}, None),
+        ([5, 6], {}, None),
+        ([5, 4], {}, 1),
+        ([5, 2, 0.5], {}, 2),
+        ([5, 2, 2.5], {}, 1),
+        ([9, 3, 1.5, 1.1], {}, 3),
+        ([5, 2], {"distill_steps": 100}, 1),
+    ],
+)
+def test_training_goes_on_while_its_gain_could_close_the_gap(
+    points, options, kept, plain, data, monkeypatch
+):
+    """`points` are the risks before training and after each round, against a limit of 1."""
+    taught, risks = teacher(plain, data, **options), iter(points)
+    monkeypatch.setattr(search, "risk", lambda *_: next(risks) / 100)
+    monkeypatch.setattr(Teacher, "steps", lambda *_: 100)
+    monkeypatch.setattr(Teacher, "distill", lambda _, graph, *__: graph)
+    monkeypatch.setattr(
+        quantizer.Quantizer,
+        "package",
+        lambda _, graph, steps: Candidate(graph, b"", steps, 0, 0, comparison=True),
+    )
+    best = search.Search(taught.graph, taught.judge, taught.options, 0)._train(taught.graph, (), 1)
+    assert (best and best.steps) == (kept and (f"trained for {100 * kept} steps",))
+    assert next(risks, None) is None
+
+
 def test_a_budget_does_not_excuse_a_drop_that_was_asked_for(plain, data, tmp_path):
     """Nothing is lost, but 24 photos cannot show that to within a tenth of a point."""
     with pytest.raises(kg.CheckError, match=r"new photos may lose.*--max-accuracy-drop"):

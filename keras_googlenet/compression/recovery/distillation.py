@@ -38,6 +38,7 @@ class Teacher:
         """Takes the trained graph, the epochs that it had if known, and `imitate`'s folder."""
         self.graph, self.judge, self.data, self.options = graph, judge, judge.data, options
         self.recovery, self._kept = judge.task.recovery, kept
+        self.rounds = self.recovery.rounds if options.distill_steps is None else 1
         self._least_epochs = epochs * self.recovery.matches_teacher
         counts = self.data.presence(self.data.labelled("train")).sum(0)
         self.uses_labels = bool(counts.all() and counts.mean() >= self.recovery.least_class_photos)
@@ -53,7 +54,8 @@ class Teacher:
         steps = min(steps, -(-usual.max_epochs * photos // usual.batch))
         return max(steps, self._least_epochs * photos // usual.batch)
 
-    def distill(self, student: Graph, steps: int) -> Graph:
+    def distill(self, student: Graph, steps: int, turn: int = 0) -> Graph:
+        """Trains for one round. Each `turn` has views of its own."""
         student = equalize(student, self.judge.samples.calibration(student.size))
         model, usual = build(student, compute_policy()), self.recovery
         for layer in model.layers:
@@ -61,7 +63,7 @@ class Teacher:
         # A short run has no time to come back from large steps, and few photos mislead it.
         peak = usual.rate * min(1, steps / usual.steps) ** 0.5 / (1 if self.uses_labels else 3)
         optimizer = ConvMuon(cosine_schedule(peak, steps), ADAM_SHARE)
-        lessons, loss = self.lessons(student.size), self.judge.task.student_loss(student.size)
+        lessons, loss = self.lessons(student.size, turn), self.judge.task.student_loss(student.size)
         imitate(
             model,
             lessons,
@@ -69,19 +71,21 @@ class Teacher:
             optimizer,
             loss,
             [Progress("Training the smaller model"), RequireFinite()],
-            self._kept,
+            self._kept and self._kept / str(turn),
         )
         return student.with_weights_of(model)
 
-    def lessons(self, size: Size) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def lessons(self, size: Size, turn: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields endless batches of views, and what to learn from them."""
         task = self.judge.task
         if self.uses_labels:
             presence = self.data.presence(self._photos)
-            for pixels, marks in self._views(size):
+            for pixels, marks in self._views(size, turn):
                 yield pixels, task.smoothed(marks, presence)
         model, full = build(self.graph, compute_policy()), self.graph.size
-        for (pixels, _), (own, _) in zip(*map(self._views, (size, full)), strict=True):
+        for (pixels, _), (own, _) in zip(
+            self._views(size, turn), self._views(full, turn), strict=True
+        ):
             yield pixels, task.taught(model.predict_on_batch(own).astype(np.float32), full)
 
     def pixels(self, size: Size, batches: int) -> np.ndarray:
@@ -89,9 +93,12 @@ class Teacher:
         views = itertools.islice(self._views(size), batches)
         return np.concatenate([pixels.astype(np.uint8) for pixels, _ in views])
 
-    def _views(self, size: Size) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _views(self, size: Size, turn: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         spec, marks = self.data.spec, self.data.marks(self._photos)
-        views, seed = Augmentation(flip=spec.mirror).framed(spec.framing), self.options.seed + 1
+        views, seed = (
+            Augmentation(flip=spec.mirror).framed(spec.framing),
+            self.options.seed + 1 + turn,
+        )
         stream = self.data.random_views(
             self._photos, [marks], size, self.recovery.batch, views, seed
         )

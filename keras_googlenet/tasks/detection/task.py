@@ -40,6 +40,7 @@ class Detection(Task):
         light_cut=0.0,
         batch=8,
         steps=1500,
+        rounds=1,
         student_macs=8e8,
         max_epochs=60,
         rate=3e-3,
