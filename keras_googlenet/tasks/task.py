@@ -44,7 +44,7 @@ class Recovery:
     """
 
     rungs: tuple[float, ...] = (2e8, 8e8, 1.1e9, 1.33e9)
-    light_cut: float = 0.5
+    light_cut: float = 0.6
     batch: int = 32
     steps: int = 600
     rounds: int = 3
