@@ -154,7 +154,7 @@ def test_muon_evens_out_a_steps_singular_values(shape):
     left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
     step = _orthogonalize((left * np.geomspace(1, 0.02, 16) @ right).astype(np.float32))
     values = np.diagonal(left.T @ step.numpy() @ right.T)
-    assert values.min() > 0.6 and values.max() < 1.25
+    assert np.linalg.norm(values) == pytest.approx(1) and values.min() > 0.6 * values.max()
 
 
 @pytest.mark.slow
