@@ -46,7 +46,9 @@ def plot(path, results):
     for axes, (name, rows) in zip(panels, results.items(), strict=True):
         for family, colour, offset in ((OURS, "#1a5fb4", -13), (PEER, "#c64600", 7)):
             points = sorted(
-                (np.median(ms), 100 * top1, t) for f, t, top1, ms in rows if f == family
+                (np.median(ms), 100 * top1, t)
+                for f, t, top1, ms in rows
+                if f == family and not np.isnan(top1)
             )
             axes.plot(*np.transpose([p[:2] for p in points]), "o-", color=colour, label=family)
             for *place, title in points:
