@@ -50,7 +50,9 @@ def plot(path, results):
                 for f, t, top1, ms in rows
                 if f == family and not np.isnan(top1)
             )
-            axes.plot(*np.transpose([p[:2] for p in points]), "o-", color=colour, label=family)
+            axes.plot(
+                *np.reshape([p[:2] for p in points], (-1, 2)).T, "o-", color=colour, label=family
+            )
             for *place, title in points:
                 style = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
                 axes.annotate(title, place, (0, offset), color=colour, **style)
