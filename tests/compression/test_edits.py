@@ -155,6 +155,18 @@ def test_copied_channels_are_pruned_through_a_concatenation_without_loss():
     np.testing.assert_allclose(answers(pruned, noise(4)), answers(graph, noise(4)), atol=5e-3)
 
 
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.integers(8, 100))
+def test_channels_are_ranked_from_fewer_samples_than_channels(seed, count):
+    rows = np.random.default_rng(seed).normal(30, 5, (count, 200)).astype(np.float32)
+    mean = rows.mean(0).astype(float)
+    covariance = rows.T @ rows / count - np.outer(mean, mean)
+    ranking = pruning.rank_channels(sensitivity.Sensitivity(mean, covariance, *[np.eye(200)] * 2))
+    assert sorted(ranking.order) == [*range(200)]
+    assert (np.diff(ranking.losses) <= 0).all() and ranking.losses[0] > 0
+    assert ranking.losses[count + 20] < 0.01 * ranking.losses[0]
+
+
 def test_plans_meet_their_cost_and_refitting_recovers_the_answers(data):
     graph, photos = (
         folding.simplify(read(randomize(tiny_network(normalization=None)))),

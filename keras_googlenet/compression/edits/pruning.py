@@ -20,13 +20,15 @@ class Ranking:
 
 def rank_channels(statistics: Sensitivity) -> Ranking:
     """Picks, one at a time, the channel that explains most of what matters and is still missing."""
-    missing = statistics.covariance.copy()
+    spreads = np.linalg.eigvalsh(statistics.covariance)
+    # With fewer samples than channels, rounding leaves negative variances, which would blow up.
+    floor = max(-2 * spreads[0], 1e-9 * spreads[-1], 1e-30)
+    missing = statistics.covariance + floor * np.eye(len(spreads))
     weighted = statistics.gradient @ missing
-    floor = 1e-7 * max(missing.diagonal().max(), 1e-30)
     order: list[int] = []
     losses = [np.trace(weighted)]
     for _ in range(len(missing)):
-        variance = np.maximum(missing.diagonal(), floor)
+        variance = np.maximum(missing.diagonal(), floor / 4)
         gains = np.einsum("ij,ij->j", missing, weighted) / variance
         gains[order] = -np.inf
         best = int(gains.argmax())
