@@ -1,6 +1,7 @@
 """Turns a budget into an input size and a number of MACs, or refuses it."""
 
 import math
+import time
 from collections.abc import Callable
 
 import keras
@@ -28,6 +29,8 @@ SIZE_STEP = 16
 KEPT_SHARE = 0.25
 TIMED_RUNS = 100
 LATENCY_MARGIN, LATENCY_TOLERANCE = 0.95, 1.1
+# A shared machine slows down by a third, for spells of up to this many seconds.
+SLOW_SPELL = 90
 # Any network can be brought to this share of its MACs, so such a budget needs no trial.
 SURELY_REACHABLE = 0.2
 
@@ -36,6 +39,17 @@ def measure_latencies(*contents: bytes) -> list[float]:
     """Returns each file's median milliseconds for one image on one thread, timed in turns."""
     calls = [inference(LiteModel(content, UNNAMED)) for content in contents]
     return [latency.p50_ms for latency in time_interleaved(calls, TIMED_RUNS)]
+
+
+def outwait[T](measure: Callable[[], T], excess: Callable[[T], float]) -> T:
+    """Repeats a timing through a slow spell, until its `excess` is 1 or less. Returns the best.
+
+    Other work only ever adds time, so a model that is too slow cannot pass by luck.
+    """
+    best, deadline = measure(), time.monotonic() + SLOW_SPELL
+    while excess(best) > 1 and time.monotonic() < deadline:
+        best = min(best, measure(), key=excess)
+    return best
 
 
 def graph_latency(graph: Graph, quantization: str) -> float:

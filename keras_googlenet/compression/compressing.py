@@ -1,7 +1,6 @@
 """Takes a trained model to the `.tflite` that will ship."""
 
 import dataclasses
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from keras_googlenet.conversion.metadata import add_metadata
 from keras_googlenet.conversion.predictors import KerasPredictor
 from keras_googlenet.conversion.tflite import convert
 from keras_googlenet.core.errors import UsageError
+from keras_googlenet.core.files import name_for
 from keras_googlenet.core.labels import LabelSource
 from keras_googlenet.core.spec import ModelSpec
 from keras_googlenet.data.history import remembering
@@ -112,15 +112,14 @@ def compress_source(
         return Compression(chosen, (chosen,), whole, spec, calibrated=guarded)
 
     data, trained = data.for_model(source.spec.replace(thresholds=())), source.trained
-    samples = Samples(data)
+    samples = Samples(data, students and students / _origin(graph, data, options.seed))
     calibrated = calibration.is_wanted(source, data, options)
     reserved = guard_macs(graph) if calibrated else 0
     budget.require_reachable(graph, options, reserved)
     if source.is_guarded:  # Its ending was fitted to channels that are about to change.
         trained = KerasPredictor(build(data.task.ending(graph)), data.spec)
     judge = Judge(trained, samples, options.quantization)
-    kept = students and students / _origin(graph, data, options.seed)
-    search = Search(graph, judge, options, reserved, epochs, kept)
+    search = Search(graph, judge, options, reserved, epochs)
     found = chosen = search.run()
     whole, spec = judge.task.ending(found.graph), data.spec.replace(size=found.graph.size)
     if calibrated:
@@ -145,11 +144,8 @@ def compress_source(
 def _origin(graph: Graph, data: Dataset, seed: int) -> str:
     """Names all that a student depends on, but for its shapes and steps."""
     settings = __version__, data.inspection.fingerprint, data.spec.replace(seen=None), seed
-    digest = hashlib.sha256(repr(settings).encode())
-    for node in graph.nodes:
-        for weight in node.weights:
-            digest.update(np.ascontiguousarray(weight))
-    return digest.hexdigest()[:16]
+    weights = (np.ascontiguousarray(w).data for node in graph.nodes for w in node.weights)
+    return name_for(repr(settings), *weights)
 
 
 def _require_data_free(graph: Graph, options: ExportOptions) -> None:

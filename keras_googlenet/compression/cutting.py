@@ -1,7 +1,6 @@
 """Applies the edits that bring a trained graph to an input size and a cost."""
 
 import functools
-from pathlib import Path
 
 from keras import layers
 
@@ -17,10 +16,8 @@ from keras_googlenet.graph.graph import Graph
 class Cutter:
     """Holds what all cuts of one graph share: its form without LRN, and its layers' statistics."""
 
-    def __init__(
-        self, trained: Graph, samples: Samples, seed: int, kept: Path | None = None
-    ) -> None:
-        self.trained, self._samples, self._seed, self._kept = trained, samples, seed, kept
+    def __init__(self, trained: Graph, samples: Samples, seed: int) -> None:
+        self.trained, self._samples, self._seed = trained, samples, seed
         self.planner = functools.cache(self._planner)
 
     @functools.cached_property
@@ -29,7 +26,7 @@ class Cutter:
             return self.trained
         logger.info("Removing LRN")
         photos = self._samples.photos(self.trained.size)
-        return lrn.remove_lrn(self.trained, photos, seed=self._seed, kept=self._kept)
+        return lrn.remove_lrn(self.trained, photos, seed=self._seed, kept=self._samples.kept)
 
     def cut(self, size: Size, max_macs: float) -> tuple[Graph, tuple[str, ...]]:
         """Returns the graph, and in words what was done to it."""

@@ -1,6 +1,7 @@
 """The training photos that edits and quantization learn from, held as pixels."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 
@@ -13,13 +14,14 @@ CALIBRATION_PHOTOS, MAX_CALIBRATION_PHOTOS = 64, 256
 
 
 class Samples:
-    def __init__(self, data: Dataset) -> None:
+    def __init__(self, data: Dataset, kept: Path | None = None) -> None:
+        """`kept` is a folder for what is trained on these photos, for a later export."""
         if not data.splits["train"]:
             raise UsageError(
                 f"{data.inspection.origin} has no train split, and test photos must not calibrate "
                 "a model. Add a train folder."
             )
-        self.data = data
+        self.data, self.kept = data, kept
         self.photos = functools.cache(self._photos)
 
     def calibration(self, size: Size) -> np.ndarray:

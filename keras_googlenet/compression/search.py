@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from pathlib import Path
 
 from keras_googlenet.compression import budget
 from keras_googlenet.compression.candidates import Candidate, Judge, risk
@@ -25,21 +24,17 @@ class Search:
     """Makes candidates, smallest first, each by the same steps: cut, train, quantize, measure."""
 
     def __init__(
-        self,
-        graph: Graph,
-        judge: Judge,
-        options: ExportOptions,
-        reserved: int,
-        epochs: int = 0,
-        kept: Path | None = None,
+        self, graph: Graph, judge: Judge, options: ExportOptions, reserved: int, epochs: int = 0
     ) -> None:
-        """`reserved` MACs are left for the ending. The last two arguments are the `Teacher`'s."""
+        """`reserved` MACs are left for the ending. The trained model had `epochs`, if known."""
         self.graph, self.judge, self.options = graph, judge, options
         self.full = graph.resized(budget.full_size(graph, options)).macs
         self.max_macs = min(options.mac_budget - reserved, self.full)
+        # Half of the tolerance is left for the drift between one timing and the next.
+        self._limit_ms = (options.max_latency_ms or math.inf) * (1 + budget.LATENCY_TOLERANCE) / 2
         self.rungs = [rung - reserved for rung in judge.task.recovery.rungs]
-        self.cutter = Cutter(graph, judge.samples, options.seed, kept)
-        self.teacher = Teacher(graph, judge, options, epochs, kept)
+        self.cutter = Cutter(graph, judge.samples, options.seed)
+        self.teacher = Teacher(graph, judge, options, epochs)
         self.quantizer = Quantizer(judge, self.teacher, options)
         self.candidates: list[Candidate] = []
 
@@ -69,14 +64,16 @@ class Search:
         # After a light cut, or without labels, a larger candidate gains more than training.
         deep = cut > teacher.recovery.light_cut and (last or teacher.uses_labels)
         cornered = last and cut > 0 and self.options.is_tight
-        trained = (deep or cornered) and teacher.steps(graph) and self._train(graph, steps, cut)
+        trained = self._train(graph, steps, cut) if deep or cornered else None
         candidate = self._add(trained or self.quantizer.package(graph, steps), cut)
         logger.info("  New photos may lose up to %.1f points", 100 * max(candidate.risk, 0))
         return candidate
 
     def _train(self, graph: Graph, steps: tuple[str, ...], cut: float) -> Candidate | None:
         """Trains in rounds, while a gain like the last would bring it within the limit."""
-        judge, count, allowed = self.judge, self.teacher.steps(graph), self.options.allowed_drop
+        judge, allowed = self.judge, self.options.allowed_drop
+        if not (count := self.teacher.steps(graph)):
+            return None
         best, before, gain = None, risk(judge.compare(judge.float_answers(graph)), cut), math.inf
         for turn in range(self.teacher.rounds):
             if not 0 < before - allowed < gain:
@@ -90,7 +87,10 @@ class Search:
     def _add(self, new: Candidate, cut: float) -> Candidate:
         """Times all of them again, since a machine drifts by more than candidates differ."""
         every = [*self.candidates, dataclasses.replace(new, cut=cut)]
-        times = budget.measure_latencies(*(candidate.content for candidate in every))
+        times = budget.outwait(
+            lambda: budget.measure_latencies(*(candidate.content for candidate in every)),
+            lambda times: times[-1] / self._limit_ms,
+        )
         self.candidates = [
             dataclasses.replace(c, latency_ms=ms) for c, ms in zip(every, times, strict=True)
         ]
@@ -98,9 +98,7 @@ class Search:
 
     def _excess(self, candidate: Candidate) -> float:
         """Returns a candidate's cost as a share of the budget."""
-        # Half of the tolerance is left for the drift between this timing and the next.
-        limit = (self.options.max_latency_ms or math.inf) * (1 + budget.LATENCY_TOLERANCE) / 2
-        return max(candidate.macs / self.options.mac_budget, candidate.latency_ms / limit)
+        return max(candidate.macs / self.options.mac_budget, candidate.latency_ms / self._limit_ms)
 
     def _macs_for_latency(self) -> float:
         logger.info("Timing this machine")

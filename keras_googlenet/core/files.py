@@ -6,7 +6,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
 from pathlib import Path
 
 type PathLike = str | os.PathLike[str]
@@ -33,6 +33,14 @@ def write_json(path: Path, content: object) -> None:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def name_for(description: str, *contents: Buffer) -> str:
+    """Returns a short name for a file that is made from these, and from nothing else."""
+    digest = hashlib.sha256(description.encode())
+    for content in contents:
+        digest.update(content)
+    return digest.hexdigest()[:16]
 
 
 @contextlib.contextmanager

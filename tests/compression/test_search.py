@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import re
 
 import keras
@@ -130,8 +131,8 @@ def test_the_input_shrinks_with_the_macs_unless_it_is_fixed():
 def teacher(model, data, kept=None, **options):
     options = kg.ExportOptions(**options)
     source = open_source(model, data, None, options)
-    judge = candidates.Judge(source.trained, Samples(data.for_model(source.spec)), "int8")
-    return Teacher(source.graph, judge, options, kept=kept)
+    judge = candidates.Judge(source.trained, Samples(data.for_model(source.spec), kept), "int8")
+    return Teacher(source.graph, judge, options)
 
 
 @pytest.mark.parametrize("uses_labels", [True, False])
@@ -307,3 +308,14 @@ def test_a_bad_int8_result_gets_new_ranges_better_rounding_and_then_qat(plain, d
     result = kg.compress(plain, data, distill_steps=1, calibrate=False)
     assert order == [100, 90, "rounding", "qat"]
     assert result.chosen.quantization.is_within(0.01)
+
+
+def test_a_slow_spell_of_the_machine_is_outwaited():
+    timings = iter([3.6, 3.5, 3.7, 2.9, 2.0])
+    assert budget.outwait(timings.__next__, lambda ms: ms / 3) == 2.9
+
+
+def test_a_model_that_stays_too_slow_keeps_its_best_time(monkeypatch):
+    monkeypatch.setattr(budget, "SLOW_SPELL", 0.2)
+    timings = itertools.chain([3.6, 3.4], itertools.repeat(3.5))
+    assert budget.outwait(timings.__next__, lambda ms: ms / 3) == 3.4

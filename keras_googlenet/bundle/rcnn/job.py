@@ -1,7 +1,6 @@
 """From boxes to an R-CNN bundle. Each part is a bundle of its own, so each resumes."""
 
 import dataclasses
-import hashlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +19,7 @@ from keras_googlenet.compression.samples import Samples
 from keras_googlenet.core import ownership, workspace
 from keras_googlenet.core.archives import SEEN_FILE
 from keras_googlenet.core.errors import UsageError
-from keras_googlenet.core.files import replacing
+from keras_googlenet.core.files import name_for, replacing
 from keras_googlenet.core.labels import LABELS_FILE
 from keras_googlenet.core.parallel import map_in_order
 from keras_googlenet.core.progress import logger
@@ -66,7 +65,7 @@ def run_rcnn(
     usual = TrainOptions()
     # Models of several seeds may share these networks.
     shared = dataclasses.replace(training, seed=usual.seed, box_regression=False)
-    origin = hashlib.sha256(f"{data.inspection.fingerprint} {shared}".encode()).hexdigest()[:16]
+    origin = name_for(f"{data.inspection.fingerprint} {shared}")
     kept, proposing = f"{origin}.tflite", parts / PROPOSER_FOLDER
     training = dataclasses.replace(
         training, detector=None, proposals=usual.proposals, box_regression=False

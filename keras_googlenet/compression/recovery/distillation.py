@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -27,17 +26,10 @@ LEAST_STEPS = 100
 class Teacher:
     """Teaches from the labels if there are enough, and else from the trained model's answers."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        judge: Judge,
-        options: ExportOptions,
-        epochs: int = 0,
-        kept: Path | None = None,
-    ) -> None:
-        """Takes the trained graph, the epochs that it had if known, and `imitate`'s folder."""
+    def __init__(self, graph: Graph, judge: Judge, options: ExportOptions, epochs: int = 0) -> None:
+        """Takes the trained graph, and the epochs that it had if known."""
         self.graph, self.judge, self.data, self.options = graph, judge, judge.data, options
-        self.recovery, self._kept = judge.task.recovery, kept
+        self.recovery, self._kept = judge.task.recovery, judge.samples.kept
         self.rounds = self.recovery.rounds if options.distill_steps is None else 1
         self._least_epochs = epochs * self.recovery.matches_teacher
         counts = self.data.presence(self.data.labelled("train")).sum(0)

@@ -1,6 +1,5 @@
 """The one teacher-and-student loop. It imports no Keras, so models of Keras 2 use it too."""
 
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_googlenet.core.files import replacing
+from keras_googlenet.core.files import name_for, replacing
 
 
 def imitate(
@@ -27,7 +26,7 @@ def imitate(
     had the same steps takes its weights from there.
     """
     shapes = repr([steps, student.input_shape, *(tuple(w.shape) for w in student.weights)])
-    path = kept and kept / f"{hashlib.sha256(shapes.encode()).hexdigest()[:16]}.npz"
+    path = kept and kept / f"{name_for(shapes)}.npz"
     if path and path.exists():
         with np.load(path) as stored:
             student.set_weights([*stored.values()])
