@@ -2,8 +2,10 @@
 
     python tools/jobs.py DATA OUT [JOB...]
 
-DATA holds weights/bvlc_googlenet.onnx and the photo sets flowers, grocery, insects and imagenet. A
-job with a budget starts from a copy of the default flowers job's training, whose time is added.
+DATA holds weights/bvlc_googlenet.onnx, the photo sets flowers, grocery, insects and imagenet, and
+boxes/ with aquarium, blood and scenes. A job is a set, or SET-BUDGET. That starts from a copy of
+the set's own training if OUT has it, and adds its time. half224 and half128 are half of the time
+that MobileNetV4 takes here at that size.
 """
 
 import argparse
@@ -15,28 +17,36 @@ import sys
 import time
 from pathlib import Path
 
+SETS = ("flowers", "grocery", "insects", "boxes/aquarium", "boxes/blood", "boxes/scenes")
+PEER_SIZES = {"half224": 224, "half128": 128}
 BUDGETS = {
-    "flowers-450M": ["--max-macs", "4.5e8"],
-    "flowers-200M": ["--max-macs", "2e8"],
-    "flowers-1ms": ["--max-latency-ms", "1"],
-    "flowers-sparse": ["--max-macs", "4.5e8", "--sparsity", "0.5"],
-    "flowers-clustered": ["--max-macs", "4.5e8", "--clusters", "16"],
-    "flowers-both": ["--max-macs", "4.5e8", "--sparsity", "0.5", "--clusters", "16"],
+    "450M": ["--max-macs", "4.5e8"],
+    "340M": ["--max-macs", "3.4e8"],
+    "200M": ["--max-macs", "2e8"],
+    "sparse": ["--max-macs", "4.5e8", "--sparsity", "0.5"],
+    "clustered": ["--max-macs", "4.5e8", "--clusters", "16"],
+    "both": ["--max-macs", "4.5e8", "--sparsity", "0.5", "--clusters", "16"],
 }
 
 
 def commands(data):
     weights = data / "weights" / "bvlc_googlenet.onnx"
-    flowers = ["run", data / "flowers", "--weights", weights]
     return {
         "demo": ["demo"],
-        "insects": ["run", data / "insects", "--weights", weights],
-        "flowers": flowers,
-        "flowers-centre": [*flowers, "--framing", "centre"],
-        "grocery": ["run", data / "grocery", "--weights", weights],
-        **{name: [*flowers, *flags] for name, flags in BUDGETS.items()},
+        **{Path(name).name: ["run", data / name, "--weights", weights] for name in SETS},
         "imagenet": ["export", weights, "--data", data / "imagenet"],
     }
+
+
+def budget_flags(budget):
+    if budget not in PEER_SIZES:
+        return BUDGETS[budget] if budget else []
+    import peers
+
+    from keras_googlenet.compression.budget import measure_latencies
+
+    (ms,) = measure_latencies(peers.mobilenet_v4(10, PEER_SIZES[budget]))
+    return ["--max-latency-ms", f"{ms / 2:.2f}"]
 
 
 def measure(words, out):
@@ -61,27 +71,31 @@ def main():
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(commands(Path())))
+    choices = f"{', '.join(commands(Path()))}; budgets: {', '.join(PEER_SIZES | BUDGETS)}"
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=choices)
     arguments = parser.parse_args()
     print(
-        "| Job | Top-1 on test | As trained | Input | MACs | MB | Gzipped | ms | Minutes "
+        "| Job | On test | As trained | Input | MACs | MB | Gzipped | ms | Minutes "
         "| Peak GB |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     )
     for name in arguments.jobs or commands(arguments.data):
-        out, training = arguments.out / name, arguments.out / "flowers" / "training"
+        photos, _, budget = name.partition("-")
+        out, training = arguments.out / name, arguments.out / photos / "training"
         if out.exists():
             sys.exit(f"{out} exists, so the job would resume and its time would mean nothing.")
         earlier = 0.0
-        if name in BUDGETS and training.exists():
+        if budget and training.exists():
             shutil.copytree(training, out / "training")
             earlier = (training / "finished.keras").stat().st_mtime - (
                 training / "settings.json"
             ).stat().st_mtime
-        report, seconds, gigabytes = measure(commands(arguments.data)[name], out)
+        words = [*commands(arguments.data)[photos], *budget_flags(budget)]
+        report, seconds, gigabytes = measure(words, out)
         exported, model = report["accuracy"]["exported"], report["model"]
+        metric = "map50" if "map50" in exported else "top1"
         print(
-            f"| {name} | {exported['top1']:.1%} of {exported['count']} | "
-            f"{report['accuracy']['trained']['top1']:.1%} | {model['input_size'][0]} | "
+            f"| {name} | {exported[metric]:.1%} of {exported['count']} | "
+            f"{report['accuracy']['trained'][metric]:.1%} | {model['input_size'][0]} | "
             f"{model['macs'] / 1e6:.0f}M | {model['size_mb']:.1f} | {model['gzipped_mb']:.2f} | "
             f"{report['latency']['p50_ms']:.1f} | {(earlier + seconds) / 60:.1f} | "
             f"{gigabytes:.1f} |",

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +17,7 @@ from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.quantization.layer_noise import rounding_errors
 from keras_googlenet.compression.source import FLOAT_TOLERANCE, PROBES, Source
 from keras_googlenet.conversion.checks import Check, check_file
-from keras_googlenet.conversion.predictors import CHECKED_AT_ONCE, SavedModelPredictor, answer_once
+from keras_googlenet.conversion.predictors import SavedModelPredictor, answer_once, in_parts
 from keras_googlenet.core.errors import CheckError
 from keras_googlenet.core.labels import abbreviate
 from keras_googlenet.core.spec import Hints
@@ -94,8 +93,7 @@ class Written:
         """Loads the SavedModel back from disk, and checks it against the model."""
         # In this order, the two models are not at work in memory together.
         wanted, loaded = self._float_answers, SavedModelPredictor(folder, Hints())
-        parts = itertools.batched(self._pixels, CHECKED_AT_ONCE, strict=False)
-        answers = np.concatenate([*map(loaded.run, parts)])
+        answers = np.concatenate([loaded.run([*part]) for part in in_parts(self._pixels)])
         gap = task_of(self.source.spec).gap(answers, wanted)
         return Check(
             "The SavedModel answers as model.keras does",

@@ -42,12 +42,14 @@ UNSAFE_OPS = (
 )
 
 
+def in_parts(pixels: np.ndarray) -> list[np.ndarray]:
+    """Splits a check's photos, so that a large network's maps take little memory."""
+    return np.array_split(pixels, max(1, len(pixels) // CHECKED_AT_ONCE))
+
+
 def answer_once(model: keras.Model, spec: ModelSpec, pixels: np.ndarray) -> np.ndarray:
     """Answers as `KerasPredictor` does. For a few photos, tracing costs more than it saves."""
-    network, parts = (
-        on_photos(model, spec),
-        np.array_split(pixels, max(1, len(pixels) // CHECKED_AT_ONCE)),
-    )
+    network, parts = on_photos(model, spec), in_parts(pixels)
     outputs = [tf.nest.flatten(network(part.astype(np.float32), training=False)) for part in parts]
     return to_answers(np.concatenate([rows for (rows,) in outputs]).astype(np.float32), spec)
 

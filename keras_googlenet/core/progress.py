@@ -20,7 +20,7 @@ class Meter:
         self.done += 1
         now = time.monotonic()
         if self.done == 1:  # The first step pays for tracing, which says nothing about the rest.
-            self.started = now
+            self.started = self.logged = now
         elif now - self.logged > SECONDS_BETWEEN_LINES and self.done < self.total:
             self.logged = now
             logger.info(
