@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from keras_googlenet import __version__
 from keras_googlenet.compression import budget, calibration
@@ -120,7 +121,9 @@ def compress_source(
         trained = KerasPredictor(build(data.task.ending(graph)), data.spec)
     judge = Judge(trained, samples, options.quantization)
     search = Search(graph, judge, options, reserved, epochs)
-    found = chosen = search.run()
+    # NumPy's and SciPy's threads spin while they wait, which is five times as slow beside any work.
+    with threadpool_limits(1, "blas"):
+        found = chosen = search.run()
     whole, spec = judge.task.ending(found.graph), data.spec.replace(size=found.graph.size)
     if calibrated:
         chosen, whole, spec = calibration.calibrate(found, judge)
