@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw
 
 import keras_googlenet as kg
 from keras_googlenet.data.boxes import tree
+from keras_googlenet.data.boxes.sizes import suited_side
+from keras_googlenet.data.photos import Box, Photo
 from keras_googlenet.data.sources import list_photos
 from keras_googlenet.images.decoding import decode
 from keras_googlenet.images.shapes import SHAPES, draw_scene
@@ -84,6 +86,12 @@ def test_check_counts_names_and_draws(voc, tmp_path):
     assert result["boxes"]["b"]["small"] == 1
     assert len([*tmp_path.glob("drawn/*/*.jpg")]) == 8
     assert "taken for data" in command("check", data, "--draw", data / "x", ok=False).stderr
+
+
+@pytest.mark.parametrize(("small", "side"), [(0.2, 224), (0.06, 288), (0.01, 320)])
+def test_the_input_suits_a_rare_class_of_small_objects(small, side):
+    boxes = (Box("rare", 0, 0, small, small), *[Box("common", 0, 0, 0.5, 0.5)] * 30)
+    assert suited_side([Photo("a.png", ("common", "rare"), boxes=boxes)]) == side
 
 
 LAUGHS = (

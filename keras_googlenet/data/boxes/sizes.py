@@ -10,7 +10,8 @@ from keras_googlenet.data.photos import Box, Finding, Photo
 
 # Two cells of the finest map. Under one cell, an object is rarely found.
 CLEAR_PIXELS, LEAST_PIXELS = 16, 8
-SMALL_SHARE = 0.1
+# The share of a class that may fall below each.
+UNCLEAR_SHARE, SMALL_SHARE = 0.15, 0.1
 SIDE_STEP, MOST_USUAL_SIDE = 32, 320
 # COCO's 32 and 96 pixels, as shares of its photos.
 SIZES = {"small": 0.06, "medium": 0.18, "large": math.inf}
@@ -22,15 +23,19 @@ def side(box: Box) -> float:
 
 
 def suited_side(photos: Sequence[Photo]) -> int:
-    """Returns the input's side at which all but the smallest objects are clear, within reason."""
-    return min(max(_needed_side(photos, CLEAR_PIXELS), USUAL_SIDE), MOST_USUAL_SIDE)
+    """Returns the input's side at which most objects are clear, within reason.
+
+    That must hold for each class, since a rare one counts as much in mAP.
+    """
+    needed = (_needed_side(b, CLEAR_PIXELS, UNCLEAR_SHARE) for b in _by_class(photos).values())
+    return min(max([USUAL_SIDE, *needed]), MOST_USUAL_SIDE)
 
 
 def size_findings(photos: Sequence[Photo], input_side: int) -> Iterator[Finding]:
     for label, boxes in _by_class(photos).items():
         sides = np.array([*map(side, boxes)])
         if (share := np.mean(sides * input_side < LEAST_PIXELS)) > SMALL_SHARE:
-            needed = _round_up(LEAST_PIXELS / np.quantile(sides, SMALL_SHARE))
+            needed = _needed_side(boxes, LEAST_PIXELS, SMALL_SHARE)
             yield Finding(
                 "small_object_class",
                 (label,),
@@ -49,13 +54,9 @@ def count_boxes(photos: Iterable[Photo]) -> dict[str, dict[str, int]]:
     return counts
 
 
-def _needed_side(photos: Sequence[Photo], pixels: int) -> int:
-    sides = [side(box) for photo in photos for box in photo.boxes or ()]
-    return _round_up(pixels / np.quantile(sides, SMALL_SHARE)) if sides else 0
-
-
-def _round_up(pixels: float) -> int:
-    return SIDE_STEP * math.ceil(pixels / SIDE_STEP)
+def _needed_side(boxes: Sequence[Box], pixels: int, share: float) -> int:
+    """Returns the input's side at which only this share of the boxes has fewer pixels."""
+    return SIDE_STEP * math.ceil(pixels / np.quantile([*map(side, boxes)], share) / SIDE_STEP)
 
 
 def _by_class(photos: Iterable[Photo]) -> dict[str, list[Box]]:
