@@ -64,19 +64,24 @@ class Search:
         # After a light cut, or without labels, a larger candidate gains more than training.
         deep = cut > teacher.recovery.light_cut and (last or teacher.uses_labels)
         cornered = last and cut > 0 and self.options.is_tight
-        trained = self._train(graph, steps, cut) if deep or cornered else None
+        trained = self._train(graph, steps, cut, last) if deep or cornered else None
         candidate = self._add(trained or self.quantizer.package(graph, steps), cut)
         logger.info("  New photos may lose up to %.1f points", 100 * max(candidate.risk, 0))
         return candidate
 
-    def _train(self, graph: Graph, steps: tuple[str, ...], cut: float) -> Candidate | None:
-        """Trains in rounds, while a gain like the last would bring it within the limit."""
+    def _train(
+        self, graph: Graph, steps: tuple[str, ...], cut: float, last: bool
+    ) -> Candidate | None:
+        """Trains in rounds, while a gain like the last would bring it within the limit.
+
+        No larger candidate follows the `last`, so that goes on unless it gets worse.
+        """
         judge, allowed = self.judge, self.options.allowed_drop
         if not (count := self.teacher.steps(graph)):
             return None
         best, before, gain = None, risk(judge.compare(judge.float_answers(graph)), cut), math.inf
         for turn in range(self.teacher.rounds):
-            if not 0 < before - allowed < gain:
+            if before <= allowed or gain < (0 if last else before - allowed):
                 break
             graph = self.teacher.distill(graph, count, turn)
             new = self.quantizer.package(graph, (*steps, f"trained for {(turn + 1) * count} steps"))

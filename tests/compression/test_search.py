@@ -177,19 +177,21 @@ def test_the_search_climbs_until_it_can_vouch_and_says_why(
 
 
 @pytest.mark.parametrize(
-    ("points", "options", "kept"),
+    ("points", "last", "options", "kept"),
     [
-        ([0.5], {}, None),
-        ([5, 6], {}, None),
-        ([5, 4], {}, 1),
-        ([5, 2, 0.5], {}, 2),
-        ([5, 2, 2.5], {}, 1),
-        ([9, 3, 1.5, 1.1], {}, 3),
-        ([5, 2], {"distill_steps": 100}, 1),
+        ([0.5], True, {}, None),
+        ([5, 6], True, {}, None),
+        ([5, 4], False, {}, 1),
+        ([5, 4, 3.9, 4.2], True, {}, 2),
+        ([100, 100, 100, 9], True, {}, 3),
+        ([5, 2, 0.5], False, {}, 2),
+        ([5, 2, 2.5], False, {}, 1),
+        ([9, 3, 1.5, 1.1], False, {}, 3),
+        ([5, 2], True, {"distill_steps": 100}, 1),
     ],
 )
 def test_training_goes_on_while_its_gain_could_close_the_gap(
-    points, options, kept, plain, data, monkeypatch
+    points, last, options, kept, plain, data, monkeypatch
 ):
     """`points` are the risks before training and after each round, against a limit of 1."""
     taught, risks = teacher(plain, data, **options), iter(points)
@@ -201,7 +203,8 @@ def test_training_goes_on_while_its_gain_could_close_the_gap(
         "package",
         lambda _, graph, steps: Candidate(graph, b"", steps, 0, 0, comparison=True),
     )
-    best = search.Search(taught.graph, taught.judge, taught.options, 0)._train(taught.graph, (), 1)
+    searcher = search.Search(taught.graph, taught.judge, taught.options, 0)
+    best = searcher._train(taught.graph, (), 1, last)
     assert (best and best.steps) == (kept and (f"trained for {100 * kept} steps",))
     assert next(risks, None) is None
 
