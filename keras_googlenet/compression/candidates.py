@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -80,6 +81,17 @@ def risk(comparison: Comparison, cut: float) -> float:
     However well a few photos go, the next might not. That counts as half a photo, times the cut.
     """
     return min(1, comparison.most_drop + cut / (2 * comparison.count))
+
+
+class Standing(NamedTuple):
+    """Orders models, best first. All that have lost a class have the same risk."""
+
+    risk: float
+    expected_drop: float
+
+
+def standing(comparison: Comparison, cut: float) -> Standing:
+    return Standing(risk(comparison, cut), comparison.expected_drop)
 
 
 class Judge:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from keras_googlenet.compression import budget
-from keras_googlenet.compression.candidates import Candidate, Judge, risk
+from keras_googlenet.compression.candidates import Candidate, Judge, standing
 from keras_googlenet.compression.cutting import Cutter
 from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.quantization.quantizer import Quantizer
@@ -54,7 +54,7 @@ class Search:
                 f"No candidate came within the budget. The nearest has {nearest.macs:,} MACs and "
                 f"takes {nearest.latency_ms:.2f} ms: raise the budget to that."
             )
-        picked = min(fitting, key=lambda candidate: candidate.risk)
+        picked = min(fitting, key=lambda each: standing(each.total, each.cut))
         self.candidates.remove(picked)
         return self._add(self.quantizer.finish(picked), picked.cut)
 
@@ -79,14 +79,15 @@ class Search:
         judge, allowed = self.judge, self.options.allowed_drop
         if not (count := self.teacher.steps(graph)):
             return None
-        best, before, gain = None, risk(judge.compare(judge.float_answers(graph)), cut), math.inf
-        for turn in range(self.teacher.rounds):
-            if before <= allowed or gain < (0 if last else before - allowed):
-                break
+        best, before = None, standing(judge.compare(judge.float_answers(graph)), cut)
+        for turn in range(self.teacher.rounds if before.risk > allowed else 0):
             graph = self.teacher.distill(graph, count, turn)
             new = self.quantizer.package(graph, (*steps, f"trained for {(turn + 1) * count} steps"))
-            after = risk(new.total, cut)
-            best, before, gain = new if after <= before else best, after, before - after
+            if (after := standing(new.total, cut)) > before:
+                break
+            best, gain, before = new, before.risk - after.risk, after
+            if not 0 < after.risk - allowed < (math.inf if last else gain):
+                break
         return best
 
     def _add(self, new: Candidate, cut: float) -> Candidate:

@@ -183,7 +183,7 @@ def test_the_search_climbs_until_it_can_vouch_and_says_why(
         ([5, 6], True, {}, None),
         ([5, 4], False, {}, 1),
         ([5, 4, 3.9, 4.2], True, {}, 2),
-        ([100, 100, 100, 9], True, {}, 3),
+        ([180, 110, 107, 109], True, {}, 2),
         ([5, 2, 0.5], False, {}, 2),
         ([5, 2, 2.5], False, {}, 1),
         ([9, 3, 1.5, 1.1], False, {}, 3),
@@ -193,9 +193,13 @@ def test_the_search_climbs_until_it_can_vouch_and_says_why(
 def test_training_goes_on_while_its_gain_could_close_the_gap(
     points, last, options, kept, plain, data, monkeypatch
 ):
-    """`points` are the risks before training and after each round, against a limit of 1."""
+    """`points` are the risks before training and after each round, against a limit of 1.
+
+    Those over 100 stand for models that have lost a class.
+    """
     taught, risks = teacher(plain, data, **options), iter(points)
-    monkeypatch.setattr(search, "risk", lambda *_: next(risks) / 100)
+    standings = (candidates.Standing(min(1, each / 100), each) for each in risks)
+    monkeypatch.setattr(search, "standing", lambda *_: next(standings))
     monkeypatch.setattr(Teacher, "steps", lambda *_: 100)
     monkeypatch.setattr(Teacher, "distill", lambda _, graph, *__: graph)
     monkeypatch.setattr(
