@@ -44,7 +44,7 @@ def plot(path, results):
     figure = Figure((2 + 3 * len(results), 3.4), layout="constrained")
     panels = figure.subplots(1, len(results), squeeze=False)[0]
     for axes, (name, rows) in zip(panels, results.items(), strict=True):
-        for family, colour, offset in ((OURS, "#1a5fb4", -13), (PEER, "#c64600", 7)):
+        for family, colour, offset in ((OURS, "#1a5fb4", (-8, 7)), (PEER, "#c64600", (8, -13))):
             points = sorted(
                 (np.median(ms), 100 * top1, t)
                 for f, t, top1, ms in rows
@@ -55,11 +55,11 @@ def plot(path, results):
             )
             for *place, title in points:
                 style = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
-                axes.annotate(title, place, (0, offset), color=colour, **style)
+                axes.annotate(title, place, offset, color=colour, **style)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.margins(0.2)
-        axes.set(
-            title=name, xlabel="Milliseconds on one thread", xlim=(0, 1.1 * axes.get_xlim()[1])
-        )
+        axes.set(title=name, xlabel="Milliseconds on one thread")
     panels[0].set_ylabel("Top-1 on test, %")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
