@@ -61,6 +61,6 @@ def _needed_side(boxes: Sequence[Box], pixels: int, share: float) -> int:
 
 def _by_class(photos: Iterable[Photo]) -> dict[str, list[Box]]:
     found: dict[str, list[Box]] = {}
-    for box in sorted(box for photo in photos for box in photo.boxes or ()):
+    for box in (box for photo in photos for box in photo.boxes or ()):
         found.setdefault(box.label, []).append(box)
-    return found
+    return dict(sorted(found.items()))
