@@ -29,7 +29,7 @@ class Teacher:
     def __init__(self, graph: Graph, judge: Judge, options: ExportOptions, epochs: int = 0) -> None:
         """Takes the trained graph, and the epochs that it had if known."""
         self.graph, self.judge, self.data, self.options = graph, judge, judge.data, options
-        self.recovery, self._kept = judge.task.recovery, judge.samples.kept
+        self.recovery = judge.task.recovery
         self.rounds = self.recovery.rounds if options.distill_steps is None else 1
         self._least_epochs = epochs * self.recovery.matches_teacher
         counts = self.data.presence(self.data.labelled("train")).sum(0)
@@ -56,6 +56,7 @@ class Teacher:
         peak = usual.rate * min(1, steps / usual.steps) ** 0.5 / (1 if self.uses_labels else 3)
         optimizer = ConvMuon(cosine_schedule(peak, steps), ADAM_SHARE)
         lessons, loss = self.lessons(student.size, turn), self.judge.task.student_loss(student.size)
+        kept = self.judge.samples.kept
         imitate(
             model,
             lessons,
@@ -63,7 +64,7 @@ class Teacher:
             optimizer,
             loss,
             [Progress("Training the smaller model"), RequireFinite()],
-            self._kept and self._kept / str(turn),
+            kept and kept / str(turn),
         )
         return student.with_weights_of(model)
 
