@@ -29,8 +29,8 @@ SIZE_STEP = 16
 KEPT_SHARE = 0.25
 TIMED_RUNS = 100
 LATENCY_MARGIN, LATENCY_TOLERANCE = 0.95, 1.1
-# A shared machine slows down by a third, for spells of up to this many seconds.
-SLOW_SPELL = 90
+# A shared machine runs up to this many times as slow, for spells of up to this many seconds.
+SLOWDOWN, SLOW_SPELL = 2, 90
 # Any network can be brought to this share of its MACs, so such a budget needs no trial.
 SURELY_REACHABLE = 0.2
 
@@ -47,15 +47,16 @@ def outwait[T](measure: Callable[[], T], excess: Callable[[T], float]) -> T:
     Other work only ever adds time, so a model that is too slow cannot pass by luck.
     """
     best, deadline = measure(), time.monotonic() + SLOW_SPELL
-    while excess(best) > 1 and time.monotonic() < deadline:
+    while 1 < excess(best) < SLOWDOWN and time.monotonic() < deadline:
         best = min(best, measure(), key=excess)
     return best
 
 
-def graph_latency(graph: Graph, quantization: str) -> float:
-    """Times a graph's shape. Its weights do not matter, so noise calibrates it."""
+def graph_latency(graph: Graph, quantization: str, limit_ms: float = math.inf) -> float:
+    """Times a graph's shape, patiently if it is over the limit. Noise calibrates it."""
     whole = graph if graph.has_boxes else graft(graph, ANSWER, keras.layers.Softmax())
-    return measure_latencies(convert(whole, quantization, _noise(graph.size)))[0]
+    content = convert(whole, quantization, _noise(graph.size))
+    return outwait(lambda: measure_latencies(content)[0], lambda ms: ms / limit_ms)
 
 
 def full_size(graph: Graph, options: ExportOptions) -> Size:
@@ -110,7 +111,7 @@ def require_reachable(graph: Graph, options: ExportOptions, reserved: int) -> No
             f"that works is --max-macs {round_up(plan.macs + reserved):.2g}.{hint}"
         )
     if options.max_latency_ms is not None:
-        least = graph_latency(planner.apply(plan), options.quantization)
+        least = graph_latency(planner.apply(plan), options.quantization, options.max_latency_ms)
         if least > options.max_latency_ms:
             raise UsageError(
                 f"No version of this model runs in {options.max_latency_ms:g} ms on this machine "

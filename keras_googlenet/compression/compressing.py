@@ -163,7 +163,7 @@ def _require_data_free(graph: Graph, options: ExportOptions) -> None:
     if options.calibrate:
         raise UsageError("--calibrate needs labelled photos. Pass --data.")
     graph, limit_ms = graph.resized(budget.full_size(graph, options)), options.max_latency_ms
-    slow = limit_ms and budget.graph_latency(graph, options.quantization) > limit_ms
+    slow = limit_ms and budget.graph_latency(graph, options.quantization, limit_ms) > limit_ms
     if slow or (options.max_macs and graph.macs > options.max_macs):
         raise UsageError(
             f"The model, with {graph.macs:,} MACs, is over the budget, and compressing it needs "

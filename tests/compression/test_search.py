@@ -322,6 +322,18 @@ def test_a_slow_spell_of_the_machine_is_outwaited():
     assert budget.outwait(timings.__next__, lambda ms: ms / 3) == 2.9
 
 
+def test_a_model_that_no_slow_spell_explains_is_timed_once():
+    assert budget.outwait(iter([30.0]).__next__, lambda ms: ms / 3) == 30
+
+
+def test_a_slow_spell_does_not_refuse_a_budget_that_can_be_met(monkeypatch):
+    timings = iter([[3.6], [2.9]])
+    monkeypatch.setattr(budget, "measure_latencies", lambda content: next(timings))
+    assert (
+        budget.graph_latency(folding.simplify(read(tiny_network())), "float32", limit_ms=3) == 2.9
+    )
+
+
 def test_a_model_that_stays_too_slow_keeps_its_best_time(monkeypatch):
     monkeypatch.setattr(budget, "SLOW_SPELL", 0.2)
     timings = itertools.chain([3.6, 3.4], itertools.repeat(3.5))
