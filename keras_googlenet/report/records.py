@@ -129,7 +129,9 @@ class Report:
             if accuracy.split == "validation":
                 parts.append("these photos also chose the epoch and the model, which flatters it")
             if accuracy.near_copies:
-                parts.append(f"{accuracy.near_copies} of them closely resemble a training photo")
+                parts.append(
+                    f"{accuracy.near_copies} of them closely resemble{'s' * (accuracy.near_copies == 1)} a training photo"
+                )
             lines["Accuracy"] = "; ".join(parts)
             lines.update([accuracy.exported.certainty(model.calibrated)])
         if accuracy:
