@@ -184,6 +184,12 @@ class Graph:
     def has_boxes(self) -> bool:
         return self.output.name == BOXES_LAYER
 
+    @property
+    def feature_maps(self) -> list[str]:
+        """The nodes before the last that give a map, other than by pooling."""
+        names = (node.name for node in self.nodes[:-1] if "Pool" not in node.kind.__name__)
+        return [name for name in names if len(self.shapes[name]) == 3]
+
     def consumers(self, name: str) -> list[Node]:
         return [node for node in self.nodes if name in node.inputs]
 

@@ -128,10 +128,9 @@ class Report:
             parts += [f"as trained, {accuracy.trained.score:.1%}"] if accuracy.trained else []
             if accuracy.split == "validation":
                 parts.append("these photos also chose the epoch and the model, which flatters it")
-            if accuracy.near_copies:
-                parts.append(
-                    f"{accuracy.near_copies} of them closely resemble{'s' * (accuracy.near_copies == 1)} a training photo"
-                )
+            if copies := accuracy.near_copies:
+                verb = "resembles" if copies == 1 else "resemble"
+                parts.append(f"{copies} of them closely {verb} a training photo")
             lines["Accuracy"] = "; ".join(parts)
             lines.update([accuracy.exported.certainty(model.calibrated)])
         if accuracy:
