@@ -252,8 +252,8 @@ class Graph:
         return self if size == self.size else dataclasses.replace(self, size=size)
 
     def with_weights_of(self, model: keras.Model) -> Graph:
-        """Takes the weights back from a model that was built from this graph or a part of it."""
-        trained = [layer for layer in model.layers if layer.weights]
+        """Takes the weights back from a model that has some of this graph's layers."""
+        trained = [each for each in model.layers if each.weights and each.name in self.by_name]
         return self.update(
             *(self[t.name].replace(weights=_float32(t.get_weights())) for t in trained)
         )

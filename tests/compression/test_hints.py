@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +8,6 @@ from PIL import Image
 from keras_googlenet.compression.edits import folding
 from keras_googlenet.compression.recovery.hints import GRID, FeatureHints, view_with_hints
 from keras_googlenet.compression.samples import Samples
-from keras_googlenet.graph.building import build
 from keras_googlenet.graph.endings import split_ending
 from keras_googlenet.graph.reading import read
 from keras_googlenet.images.augmentation import Augmentation, Unshifted
@@ -40,7 +40,7 @@ def graph(plain):
 def test_an_uncut_student_starts_with_its_hints_right(graph, data):
     photos = data.labelled("train")
     hints = FeatureHints(graph, Samples(data), photos)
-    learner, loss = hints.attach(build(graph), lambda *_: 0.0)
+    learner, loss = hints.learner(graph, lambda *_: 0.0)
     pixels, wanted = (
         data.pixels(photos, graph.size),
         hints.row(graph, data.marks(photos), hints.maps),
@@ -57,3 +57,15 @@ def test_a_second_export_does_not_compute_them_again(graph, data, tmp_path, monk
     )
     monkeypatch.setattr(second, "_compute", None)
     assert (first.maps == second.maps).all()
+
+
+def test_the_last_map_may_be_any_operation_and_of_any_size(data):
+    image = keras.Input((64, 64, 3))
+    features = keras.ops.tanh(keras.layers.Conv2D(2, 1)(keras.layers.Rescaling(1 / 255)(image)))
+    logits = keras.layers.Dense(len(data.labels))(keras.layers.GlobalAveragePooling2D()(features))
+    graph, photos = read(keras.Model(image, logits)), data.labelled("train")
+    hints = FeatureHints(graph, Samples(data), photos)
+    learner, _ = hints.learner(graph, None)
+    hints.align(graph, learner)
+    wanted = hints.row(graph, data.marks(photos), hints.maps)
+    assert np.isfinite(wanted).all() and learner.output_shape[1:] == wanted.shape[1:]

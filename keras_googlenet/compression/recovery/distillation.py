@@ -57,21 +57,20 @@ class Teacher:
     def distill(self, student: Graph, steps: int, turn: int = 0) -> Graph:
         """Trains for one round. Each `turn` has views of its own."""
         student = equalize(student, self.judge.samples.calibration(student.size))
-        model, usual = build(student, compute_policy()), self.recovery
+        usual, loss = self.recovery, self.judge.task.student_loss(student.size)
+        if self.hints:
+            model, loss = self.hints.learner(student, loss)
+            lessons = self._hinted_lessons(self.hints, student, model, turn)
+        else:
+            model, lessons = build(student, compute_policy()), self.lessons(student.size, turn)
         for layer in model.layers:
             layer.trainable = not layer.name.startswith(usual.frozen)
         # A short run has no time to come back from large steps, and few photos mislead it.
         peak = usual.rate * min(1, steps / usual.steps) ** 0.5 / (1 if self.uses_labels else 3)
         optimizer = ConvMuon(cosine_schedule(peak, steps), ADAM_SHARE)
-        learner, loss = model, self.judge.task.student_loss(student.size)
-        if self.hints:
-            learner, loss = self.hints.attach(model, loss)
-            lessons = self._hinted_lessons(self.hints, student, learner, turn)
-        else:
-            lessons = self.lessons(student.size, turn)
         kept = self.judge.samples.kept
         imitate(
-            learner,
+            model,
             lessons,
             steps,
             optimizer,

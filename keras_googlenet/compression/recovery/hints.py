@@ -51,38 +51,39 @@ class FeatureHints:
         """(photos, *GRID, channels), with a variance of about 1."""
         return remembered(self._kept and self._kept / "hints.npz", lambda: [self._compute()])[0]
 
-    def attach(self, student: keras.Model, loss: Loss) -> tuple[keras.Model, Loss]:
+    def learner(self, student: Graph, loss: Loss) -> tuple[keras.Model, Loss]:
         """Returns a model that follows its logits with a guess at the hints, and its loss."""
-        features, count = student.get_layer(self._layer).output, student.output.shape[-1]
-        guess = keras.layers.Dense(self._channels, name=GUESS)(features)
-        row = keras.ops.concatenate([student.output, keras.layers.Flatten()(guess)], 1)
+        model = build(student.until(self._layer, student.output.name), compute_policy())
+        logits = model.output[student.output.name]
+        guess = keras.layers.Dense(self._channels, name=GUESS)(model.output[self._layer])
+        row = keras.layers.Concatenate()([logits, keras.layers.Flatten()(guess)])
+        count = logits.shape[-1]
 
         def both(wanted: Any, given: Any) -> Any:
             errors = tf.reduce_mean(tf.square(wanted - given)[:, count:], 1)
             return loss(wanted[:, :count], given[:, :count]) + WEIGHT * errors
 
-        return keras.Model(student.input, row), both
+        return keras.Model(model.input, row), both
 
     def row(self, student: Graph, answers: np.ndarray, maps: np.ndarray) -> np.ndarray:
         """Returns what such a model should give for a batch."""
         cells = _resized(maps, student.shapes[self._layer][:2])
         return np.hstack([answers, cells.reshape(len(cells), -1)], dtype=np.float32)
 
-    def align(self, student: Graph, attached: keras.Model) -> None:
+    def align(self, student: Graph, learner: keras.Model) -> None:
         """Starts the guess at its least-squares fit, so that its errors are the student's own."""
         fitted = self._order[:FITTED_PHOTOS]
-        features = np.concatenate([*self._features(student, fitted)])
-        wanted = _resized(self.maps[fitted], features.shape[1:3]).reshape(-1, self._channels)
-        rows = features.reshape(len(wanted), -1)
+        grid = np.minimum(student.shapes[self._layer][:2], GRID).tolist()
+        wanted = _resized(self.maps[fitted], grid).reshape(-1, self._channels)
+        rows = np.array([*self._features(student, fitted, grid)]).reshape(len(wanted), -1)
         centre, ridge = rows.mean(0), RIDGE * len(rows) * np.square(rows).mean() + 1e-12
         rows = rows - centre
         kernel = np.linalg.solve(rows.T @ rows + ridge * np.eye(len(centre)), rows.T @ wanted)
-        attached.get_layer(GUESS).set_weights([kernel, wanted.mean(0) - centre @ kernel])
+        learner.get_layer(GUESS).set_weights([kernel, wanted.mean(0) - centre @ kernel])
 
     def _compute(self) -> np.ndarray:
-        batches = (_resized(batch, GRID) for batch in self._features(self._graph, self._order))
         total = len(self._order)
-        cells = track(itertools.chain.from_iterable(batches), "Preparing to teach", total)
+        cells = track(self._features(self._graph, self._order, GRID), "Preparing to teach", total)
         first = np.array([*itertools.islice(cells, FITTED_PHOTOS)])
         rows = first.reshape(-1, first.shape[-1])
         centre = rows.mean(0)
@@ -95,10 +96,12 @@ class FeatureHints:
             maps[index] = ((each - centre) @ projection).clip(-100, 100)
         return maps
 
-    def _features(self, graph: Graph, indices: np.ndarray) -> Iterator[np.ndarray]:
+    def _features(
+        self, graph: Graph, indices: np.ndarray, grid: Sequence[int]
+    ) -> Iterator[np.ndarray]:
         model = build(graph.until(self._layer), compute_policy())
         for pixels, _ in self._whole.framed([self._photos[i] for i in indices], graph.size, BATCH):
-            yield model.predict_on_batch(pixels).astype(np.float32)
+            yield from _resized(model.predict_on_batch(pixels).astype(np.float32), grid)
 
 
 def view_with_hints(
