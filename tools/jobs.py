@@ -23,7 +23,6 @@ BUDGETS = {
     "450M": ["--max-macs", "4.5e8"],
     "340M": ["--max-macs", "3.4e8"],
     "200M": ["--max-macs", "2e8"],
-    "100M": ["--max-macs", "1e8"],
     "sparse": ["--max-macs", "4.5e8", "--sparsity", "0.5"],
     "clustered": ["--max-macs", "4.5e8", "--clusters", "16"],
     "both": ["--max-macs", "4.5e8", "--sparsity", "0.5", "--clusters", "16"],

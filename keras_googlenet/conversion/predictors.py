@@ -81,7 +81,8 @@ class KerasPredictor(Predictor):
     def _tapped(self) -> keras.Model:
         """Gives the last feature map before any pooling, and the logits."""
         graph = split_ending(read(self.model))[0]
-        if not (maps := graph.feature_maps):
+        names = [node.name for node in graph.nodes[:-1] if "Pool" not in node.kind.__name__]
+        if not (maps := [name for name in names if len(graph.shapes[name]) == 3]):
             raise UsageError("--explain finds no feature map in this model.")
         model = build(graph.until(maps[-1], graph.output.name))
         return keras.Model(model.input, [model.output[maps[-1]], model.output[graph.output.name]])

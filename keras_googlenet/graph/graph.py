@@ -184,12 +184,6 @@ class Graph:
     def has_boxes(self) -> bool:
         return self.output.name == BOXES_LAYER
 
-    @property
-    def feature_maps(self) -> list[str]:
-        """The nodes before the last that give a map, other than by pooling."""
-        names = (node.name for node in self.nodes[:-1] if "Pool" not in node.kind.__name__)
-        return [name for name in names if len(self.shapes[name]) == 3]
-
     def consumers(self, name: str) -> list[Node]:
         return [node for node in self.nodes if name in node.inputs]
 
@@ -252,8 +246,8 @@ class Graph:
         return self if size == self.size else dataclasses.replace(self, size=size)
 
     def with_weights_of(self, model: keras.Model) -> Graph:
-        """Takes the weights back from a model that has some of this graph's layers."""
-        trained = [each for each in model.layers if each.weights and each.name in self.by_name]
+        """Takes the weights back from a model that was built from this graph or a part of it."""
+        trained = [layer for layer in model.layers if layer.weights]
         return self.update(
             *(self[t.name].replace(weights=_float32(t.get_weights())) for t in trained)
         )

@@ -16,10 +16,6 @@ DETAIL = 320
 # A view of the whole frame fills at least this share of each side.
 LEAST_FILL = 0.75
 MILD_AREA = (0.3, 0.9)
-# A picture whose red says how far down a pixel is, and whose green how far across.
-RAMPS = Image.fromarray(
-    np.dstack([*np.indices((256, 256), np.uint8), np.zeros((256, 256), np.uint8)])
-)
 # The principal components of ImageNet's colours, each times its eigenvalue, on a scale of 0-255.
 COLOUR_AXES = (
     255
@@ -97,14 +93,6 @@ class Augmentation:
         if self.flip and random.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return np.asarray(self.recolour(image, random))
-
-    def trace(
-        self, photo_size: tuple[int, int], size: tuple[int, int], random: np.random.Generator
-    ) -> np.ndarray:
-        """Returns where `apply` takes each pixel from, as shares of the photo down and across."""
-        ramps = RAMPS.resize((-(-photo_size[0] // 4), -(-photo_size[1] // 4)), Resampling.NEAREST)
-        plain = dataclasses.replace(self, photometric=0.0, pca_colour=0.0)
-        return plain.apply(ramps, size, random)[..., :2] / np.float32(256)
 
     def place(
         self, image: Image.Image, size: tuple[int, int], random: np.random.Generator

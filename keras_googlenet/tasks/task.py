@@ -41,8 +41,6 @@ class Recovery:
         matches_teacher: Whether a student sees at least the views that the trained model saw.
         frozen: Layers whose names start so keep what refitting gave them.
         least_class_photos: With fewer for the mean class, labels would pull a student off course.
-        most_hinted: Up to this many labelled photos, a student also learns the trained model's
-            features. It sees each of more photos too seldom to have them by heart.
     """
 
     rungs: tuple[float, ...] = (2e8, 8e8, 1.1e9, 1.33e9)
@@ -56,7 +54,6 @@ class Recovery:
     matches_teacher: bool = False
     frozen: tuple[str, ...] = ()
     least_class_photos: int = 20
-    most_hinted: int = 6000
 
 
 class Task(abc.ABC):

@@ -129,7 +129,6 @@ class Dataset:
         seed: int,
         first_batch: int = 0,
         shard: tuple[int, int] = (0, 1),
-        view: Load | None = None,
     ) -> tf.data.Dataset:
         """Returns an endless stream of full batches, which depends only on the arguments.
 
@@ -143,7 +142,6 @@ class Dataset:
             seed: Fixes the order and the views.
             first_batch: Where in the stream to start, to resume a run.
             shard: This reader's index and the number of readers, which divide each batch.
-            view: In place of the task's `view`, for another kind of target.
         """
 
         def draws() -> Iterator[np.ndarray]:
@@ -153,8 +151,7 @@ class Dataset:
             while True:
                 yield np.stack(list(itertools.islice(rows, batch_size)))[shard[0] :: shard[1]]
 
-        load = self._viewer(photos, size, augmentation, view)
-        return _pipeline(draws, load, size, columns, self.task)
+        return _pipeline(draws, self._viewer(photos, size, augmentation), size, columns, self.task)
 
     def framed(self, photos: Sequence[Photo], size: Size, batch_size: int) -> tf.data.Dataset:
         """Returns each photo once, in order, as `predict` would see it."""
@@ -195,20 +192,14 @@ class Dataset:
         spec = self.spec.replace(size=size)
         return np.stack(list(map_in_order(lambda p: self.cache.for_scoring(p, spec), photos)))
 
-    def _viewer(
-        self,
-        photos: Sequence[Photo],
-        size: Size,
-        augmentation: Augmentation,
-        view: Load | None = None,
-    ) -> Load:
-        augmentation, view = self.fixed_views or augmentation, view or self.task.view
+    def _viewer(self, photos: Sequence[Photo], size: Size, augmentation: Augmentation) -> Load:
+        augmentation = self.fixed_views or augmentation
 
-        def load(target: Any, index: int, seed: int) -> tuple[np.ndarray, Any]:
+        def view(target: Any, index: int, seed: int) -> tuple[np.ndarray, Any]:
             image = self.cache.for_training(photos[index], augmentation.detail(size))
-            return view(image, target, size, augmentation, np.random.default_rng(seed))
+            return self.task.view(image, target, size, augmentation, np.random.default_rng(seed))
 
-        return load
+        return view
 
 
 def _pipeline(

@@ -3,13 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
-import keras
 import numpy as np
 
 from keras_googlenet.compression.candidates import Judge
 from keras_googlenet.compression.options import ExportOptions
 from keras_googlenet.compression.quantization.equalization import equalize
-from keras_googlenet.compression.recovery.hints import FeatureHints, view_with_hints
 from keras_googlenet.compression.recovery.imitation import imitate
 from keras_googlenet.core.spec import Size
 from keras_googlenet.graph.building import build
@@ -39,12 +37,6 @@ class Teacher:
         self._photos = (
             self.data.labelled("train") if self.uses_labels else self.data.splits["train"]
         )
-        hinted = self.uses_labels and len(self._photos) <= self.recovery.most_hinted
-        self.hints = (
-            FeatureHints(graph, judge.samples, self._photos)
-            if hinted and graph.feature_maps
-            else None
-        )
 
     def steps(self, student: Graph) -> int:
         if self.options.distill_steps is not None:
@@ -57,17 +49,13 @@ class Teacher:
     def distill(self, student: Graph, steps: int, turn: int = 0) -> Graph:
         """Trains for one round. Each `turn` has views of its own."""
         student = equalize(student, self.judge.samples.calibration(student.size))
-        usual, loss = self.recovery, self.judge.task.student_loss(student.size)
-        if self.hints:
-            model, loss = self.hints.learner(student, loss)
-            lessons = self._hinted_lessons(self.hints, student, model, turn)
-        else:
-            model, lessons = build(student, compute_policy()), self.lessons(student.size, turn)
+        model, usual = build(student, compute_policy()), self.recovery
         for layer in model.layers:
             layer.trainable = not layer.name.startswith(usual.frozen)
         # A short run has no time to come back from large steps, and few photos mislead it.
         peak = usual.rate * min(1, steps / usual.steps) ** 0.5 / (1 if self.uses_labels else 3)
         optimizer = ConvMuon(cosine_schedule(peak, steps), ADAM_SHARE)
+        lessons, loss = self.lessons(student.size, turn), self.judge.task.student_loss(student.size)
         kept = self.judge.samples.kept
         imitate(
             model,
@@ -98,25 +86,13 @@ class Teacher:
         views = itertools.islice(self._views(size), batches)
         return np.concatenate([pixels.astype(np.uint8) for pixels, _ in views])
 
-    def _hinted_lessons(
-        self, hints: FeatureHints, student: Graph, learner: keras.Model, turn: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        hints.align(student, learner)  # Not before a lesson is asked for: the student may be kept.
-        presence = self.data.presence(self._photos)
-        for pixels, maps, marks in self._views(student.size, turn, hints):
-            yield pixels, hints.row(student, self.judge.task.smoothed(marks, presence), maps)
-
-    def _views(
-        self, size: Size, turn: int = 0, hints: FeatureHints | None = None
-    ) -> Iterator[tuple[np.ndarray, ...]]:
+    def _views(self, size: Size, turn: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         spec, marks = self.data.spec, self.data.marks(self._photos)
-        stream = self.data.random_views(
-            self._photos,
-            [hints.maps, marks] if hints else [marks],
-            size,
-            self.recovery.batch,
+        views, seed = (
             Augmentation(flip=spec.mirror).framed(spec.framing),
             self.options.seed + 1 + turn,
-            view=view_with_hints if hints else None,
+        )
+        stream = self.data.random_views(
+            self._photos, [marks], size, self.recovery.batch, views, seed
         )
         return iter(stream.as_numpy_iterator())

@@ -26,34 +26,23 @@ def imitate(
     had the same steps takes its weights from there.
     """
     shapes = repr([steps, student.input_shape, *(tuple(w.shape) for w in student.weights)])
-
-    def train() -> list[np.ndarray]:
-        pixels, wanted = first = next(lessons)
-        # Keras would guess the shapes from two batches, whose numbers of boxes may happen to agree.
-        signature = (
-            tf.TensorSpec((None, *pixels.shape[1:]), pixels.dtype),
-            tf.TensorSpec((None,) * (wanted.ndim - 1) + wanted.shape[-1:], wanted.dtype),
-        )
-        batches = tf.data.Dataset.from_generator(
-            lambda: itertools.chain([first], lessons), output_signature=signature
-        )
-        student.compile(optimizer, loss, jit_compile=False)
-        student.fit(
-            batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[*callbacks]
-        )
-        return [*student.get_weights()]
-
-    student.set_weights(remembered(kept and kept / f"{name_for(shapes)}.npz", train))
-
-
-def remembered(path: Path | None, make: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
-    """Returns the arrays that `path` holds, or else makes them and keeps them there."""
+    path = kept and kept / f"{name_for(shapes)}.npz"
     if path and path.exists():
         with np.load(path) as stored:
-            return [*stored.values()]
-    arrays = make()
+            student.set_weights([*stored.values()])
+        return
+    pixels, wanted = first = next(lessons)
+    # Keras would guess the shapes from two batches, whose numbers of boxes may happen to agree.
+    signature = (
+        tf.TensorSpec((None, *pixels.shape[1:]), pixels.dtype),
+        tf.TensorSpec((None,) * (wanted.ndim - 1) + wanted.shape[-1:], wanted.dtype),
+    )
+    batches = tf.data.Dataset.from_generator(
+        lambda: itertools.chain([first], lessons), output_signature=signature
+    )
+    student.compile(optimizer, loss, jit_compile=False)
+    student.fit(batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[*callbacks])
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial, partial.open("wb") as file:
-            np.savez(file, *arrays)
-    return arrays
+            np.savez(file, *student.get_weights())

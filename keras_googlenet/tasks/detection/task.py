@@ -47,7 +47,6 @@ class Detection(Task):
         matches_teacher=True,
         frozen=("conv",),
         least_class_photos=0,
-        most_hinted=0,
     )
 
     def marks(self, photos: Sequence[Photo], labels: Labels) -> np.ndarray:
