@@ -4,14 +4,14 @@ import functools
 
 from keras_googlenet.compression.budget import KEPT_SHARE
 from keras_googlenet.compression.edits import lrn, sensitivity
-from keras_googlenet.compression.edits.planning import Planner
+from keras_googlenet.compression.edits.planning import Plan, Planner
 from keras_googlenet.compression.edits.striding import stem_pools, stride, unpadded
 from keras_googlenet.compression.recovery.refitting import refit
 from keras_googlenet.compression.recovery.stem import STEPS, fit_stem
 from keras_googlenet.compression.samples import Samples
 from keras_googlenet.core.progress import logger
 from keras_googlenet.core.spec import Size
-from keras_googlenet.graph.graph import Graph
+from keras_googlenet.graph.graph import Graph, Node
 
 
 class Cutter:
@@ -44,18 +44,33 @@ class Cutter:
         steps += [f"input {size[0]}x{size[1]}"] * (size != self.trained.size)
         if graph.macs > max_macs:
             logger.info("Compressing to %.0f million MACs at %dx%d", max_macs / 1e6, *size)
-            planner, photos = self.planner(source, size), self._samples.photos(size)
+            planner = self.planner(source, size)
             plan = planner.plan(max_macs)
-            kept = planner.kept_channels(plan)
-            graph = refit(planner.apply(plan), planner.graph, photos, kept, self._seed)
+            graph = self._refitted(planner, plan, strided=source is not self.base)
             steps += [f"{plan.pruned_share:.0%} of channels pruned"] * (plan.pruned_share > 0.005)
             steps += [f"{len(plan.ranks)} convolutions split"] * bool(plan.ranks)
         return graph, tuple(steps)
 
+    def _refitted(self, planner: Planner, plan: Plan, strided: bool) -> Graph:
+        graph, kept = planner.apply(plan), planner.kept_channels(plan)
+        photos = self._samples.photos(graph.size)
+        if not strided:
+            return refit(graph, planner.graph, photos, kept, self._seed)
+        # Later layers learn from the graph that still pools, and so make up for the strides.
+        stem = refit(graph.until(*self._pools[-1].inputs), planner.graph, photos, kept, self._seed)
+        pooled = unpadded(self.base).resized(graph.size)
+        return refit(
+            graph.update(*stem.nodes), pooled, photos, kept, self._seed, settled=stem.by_name
+        )
+
+    @functools.cached_property
+    def _pools(self) -> list[Node]:
+        return stem_pools(self.base, self._samples.data.task.recovery.frozen)
+
     @functools.cached_property
     def _strided(self) -> Graph:
         samples = self._samples
-        if not (pools := stem_pools(self.base, samples.data.task.recovery.frozen)):
+        if not (pools := self._pools):
             return self.base
         logger.info("Taking the pools out of the stem")
         pooled, photos = unpadded(self.base), samples.photos(self.trained.size)
