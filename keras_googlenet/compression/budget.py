@@ -25,7 +25,7 @@ from keras_googlenet.inference.lite import LiteModel
 from keras_googlenet.models import catalog
 
 SIZE_STEP = 16
-# Layers are thinned to this share of their MACs. Beyond it the stem strides and the input shrinks.
+# Layers are thinned to this share of their MACs, and beyond that the input shrinks.
 KEPT_SHARE = 0.25
 TIMED_RUNS = 100
 LATENCY_MARGIN, LATENCY_TOLERANCE = 0.95, 1.1

@@ -12,7 +12,6 @@ from keras_googlenet.compression.recovery.distillation import Teacher
 from keras_googlenet.core.cost import PAPER_MACS
 from keras_googlenet.core.errors import CheckError
 from keras_googlenet.core.progress import logger
-from keras_googlenet.core.spec import Size
 from keras_googlenet.graph.graph import Graph
 
 # A network that is no larger than this, and fits, is left whole.
@@ -34,7 +33,7 @@ class Search:
         # Half of the tolerance is left for the drift between one timing and the next.
         self._limit_ms = (options.max_latency_ms or math.inf) * (1 + budget.LATENCY_TOLERANCE) / 2
         self.rungs = [rung - reserved for rung in judge.task.recovery.rungs]
-        self.cutter = Cutter(graph, judge.samples, options.seed, self.full)
+        self.cutter = Cutter(graph, judge.samples, options.seed)
         self.teacher = Teacher(graph, judge, options, epochs)
         self.quantizer = Quantizer(judge, self.teacher, options)
         self.candidates: list[Candidate] = []
@@ -60,7 +59,7 @@ class Search:
         return self._add(self.quantizer.finish(picked), picked.cut)
 
     def _try(self, macs: float, last: bool) -> Candidate:
-        graph, steps = self.cutter.cut(self._size_for(macs), macs)
+        graph, steps = self.cutter.cut(budget.size_for(self.graph, self.options, macs), macs)
         cut, teacher = max(0, 1 - graph.macs / self.full), self.teacher
         # After a light cut, or without labels, a larger candidate gains more than training.
         deep = cut > teacher.recovery.light_cut and (last or teacher.uses_labels)
@@ -69,9 +68,6 @@ class Search:
         candidate = self._add(trained or self.quantizer.package(graph, steps), cut)
         logger.info("  New photos may lose up to %.1f points", 100 * max(candidate.risk, 0))
         return candidate
-
-    def _size_for(self, macs: float) -> Size:
-        return budget.size_for(self.cutter.source(macs), self.options, macs)
 
     def _train(
         self, graph: Graph, steps: tuple[str, ...], cut: float, last: bool
@@ -116,7 +112,7 @@ class Search:
         assert limit_ms
 
         def latency_at(macs: float) -> float:
-            planner = self.cutter.planner(self.cutter.source(macs), self._size_for(macs))
+            planner = self.cutter.planner(budget.size_for(graph, options, macs))
             return budget.graph_latency(planner.apply(planner.plan(macs)), options.quantization)
 
         whole = self.cutter.base.resized(budget.full_size(graph, options))

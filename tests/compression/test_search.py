@@ -11,9 +11,8 @@ import keras_googlenet as kg
 from keras_googlenet.compression import budget, candidates, search
 from keras_googlenet.compression.candidates import Candidate
 from keras_googlenet.compression.compressing import _origin
-from keras_googlenet.compression.cutting import Cutter
+from keras_googlenet.compression.cutting import Cutter, unpadded
 from keras_googlenet.compression.edits import folding
-from keras_googlenet.compression.edits.striding import unpadded
 from keras_googlenet.compression.quantization import quantizer
 from keras_googlenet.compression.recovery.distillation import Teacher
 from keras_googlenet.compression.samples import Samples

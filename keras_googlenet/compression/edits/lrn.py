@@ -6,19 +6,27 @@ strong channels silence their neighbours; a sigmoid gate can put that back.
 """
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import keras
 import numpy as np
 from keras import layers
 
-from keras_googlenet.compression.recovery.stem import STEPS, fit_stem
+from keras_googlenet.compression.recovery.imitation import imitate
 from keras_googlenet.graph.building import build
 from keras_googlenet.graph.channels import readers, scale_inputs
 from keras_googlenet.graph.graph import Graph, Node, Slot
 from keras_googlenet.models.layers import LocalResponseNormalization
+from keras_googlenet.training.compiling import cosine_schedule
+from keras_googlenet.training.hardware import compute_policy
+from keras_googlenet.training.optimizers import ConvMuon
+from keras_googlenet.training.progress import Progress
 
-LONG_STEPS = 3000
+PATCH = 64
+BATCH = 8
+STEPS, LONG_STEPS = 500, 3000
+RATE, ADAM_SHARE = 6e-3, 0.5
 # With more classes, answers are close calls, and small errors in the stem change them.
 MANY_CLASSES = 100
 # A gate starts nearly open, and closes a little with each neighbour.
@@ -55,7 +63,7 @@ def remove_lrn(
     return (
         graph
         if last is None or not steps
-        else fit_stem(graph, original, last, photos, steps, seed, kept)
+        else _train_stem(graph, original, last, photos, steps, seed, kept)
     )
 
 
@@ -129,3 +137,50 @@ def _fit_tanh(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     overlap, energy = (curves * y).sum(1), (curves**2).sum(1) + 1e-12
     best = (overlap**2 / energy).argmax(0), np.arange(x.shape[1])
     return (overlap / energy)[best], knees[best]
+
+
+def _train_stem(
+    graph: Graph,
+    original: Graph,
+    last: str,
+    photos: np.ndarray,
+    steps: int,
+    seed: int,
+    kept: Path | None,
+) -> Graph:
+    """Fits the stem on small patches, judged by the layers that read it."""
+    judges = [node.name for node in _next_layers(original, last)]
+    side = min(PATCH, *graph.size)
+
+    def stem(source: Graph) -> keras.Model:
+        linear = source.update(
+            *(source[name].configure(activation="leaky_relu") for name in judges)
+        )
+        model = build(linear.until(*judges).resized((side, side)), compute_policy())
+        outputs = [keras.ops.cast(output, "float32") for output in model.outputs]
+        return keras.Model(model.input, keras.ops.concatenate(outputs, -1))
+
+    student, teacher = stem(graph), stem(original)
+    random = np.random.default_rng(seed)
+    windows = np.lib.stride_tricks.sliding_window_view(photos, (side, side, 3), (1, 2, 3))
+
+    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        while True:
+            patches = windows[tuple(random.integers(n, size=BATCH) for n in windows.shape[:4])]
+            yield patches, teacher.predict_on_batch(patches)
+
+    optimizer, loss = (
+        ConvMuon(cosine_schedule(RATE, steps), ADAM_SHARE),
+        keras.losses.mean_squared_error,
+    )
+    imitate(student, batches(), steps, optimizer, loss, [Progress("Removing LRN")], kept)
+    return graph.with_weights_of(student)
+
+
+def _next_layers(graph: Graph, name: str) -> list[Node]:
+    """Returns the first layers with weights that the node's output reaches."""
+    return [
+        n
+        for node in graph.consumers(name)
+        for n in ([node] if node.is_affine else _next_layers(graph, node.name))
+    ]

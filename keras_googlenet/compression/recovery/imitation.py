@@ -22,11 +22,11 @@ def imitate(
 ) -> None:
     """Trains a model, through `fit`, on endless batches of pixels and what a teacher gives.
 
-    `kept` is a folder for this teacher and these photos. A student of the same layers that has
+    `kept` is a folder for this teacher and these photos. A student of the same shapes that has
     had the same steps takes its weights from there.
     """
-    shapes = [student.input_shape, *(tuple(w.shape) for w in student.weights)]
-    path = kept and kept / f"{name_for(repr([steps, len(student.layers), *shapes]))}.npz"
+    shapes = repr([steps, student.input_shape, *(tuple(w.shape) for w in student.weights)])
+    path = kept and kept / f"{name_for(shapes)}.npz"
     if path and path.exists():
         with np.load(path) as stored:
             student.set_weights([*stored.values()])

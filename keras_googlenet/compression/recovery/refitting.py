@@ -5,7 +5,7 @@ errors. That takes seconds and no labels, and does most of what hours of trainin
 """
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -36,7 +36,6 @@ def refit(
     kept: Mapping[str, np.ndarray],
     seed: int = 0,
     limits: Mapping[str, Limit] | None = None,
-    settled: Container[str] = (),
 ) -> Graph:
     """Fits each layer of `graph` to the layer of the same name in `original`.
 
@@ -47,7 +46,6 @@ def refit(
         kept: For each pruned layer, which of the original's channels it has.
         seed: Chooses the positions that are sampled.
         limits: For some layers, what to do to the fitted kernel before later layers are fitted.
-        settled: Layers that are not fitted.
     """
     student, teacher = _Walk(graph, photos), _Walk(original, photos)
     for index, node in enumerate(graph.nodes):
@@ -55,7 +53,6 @@ def refit(
         if (
             node.is_affine
             and node.name in original.by_name
-            and node.name not in settled
             and node.kernel[..., 0].size <= MAX_INPUTS
         ):
             # A large map gives many samples a photo. A small one needs all photos, and can afford
